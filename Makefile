@@ -1,0 +1,48 @@
+PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
+  $$p -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PORT ?= 8000
+BIN := $(VENV)/bin
+INSTALL := PYTHON=$(abspath $(BIN))/python tools/install.sh
+
+.DEFAULT_GOAL := help
+.PHONY: help install serve lint test lock
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
+
+install: $(VENV)/.plugin ## Build .venv: a CPU torch, vLLM from source and the plugin
+
+$(VENV)/.locked: requirements/lock.txt requirements/pins.env
+	@test -n "$(PYTHON)" || { echo "Python 3.11 or 3.12 is needed: set PYTHON=" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) locked runtime build dev
+	$(INSTALL) torch
+	touch $@
+
+$(VENV)/.vllm: $(VENV)/.locked patches $(wildcard patches/*.patch)
+	$(INSTALL) vllm
+	touch $@
+
+$(VENV)/.plugin: $(VENV)/.vllm pyproject.toml
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+serve: install ## Serve a model on loopback (MODEL=, PORT=, ARGS=)
+	$(BIN)/vllm-spyre serve "$$MODEL" --host 127.0.0.1 --port "$$PORT" $(ARGS)
+export MODEL PORT
+
+lint: install ## Run ruff on all code and mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint ## Run lint, types and tests
+	$(BIN)/pytest --ignore tests/smoke
+
+lock: install ## Remake requirements/lock.txt from requirements/*.in
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && \
+	  $(INSTALL) vllm-source "$$source" && $(BIN)/python tools/lock.py "$$source"
+
+include $(wildcard tools/*.mk)

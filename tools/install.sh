@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Installation steps for the Makefile and the images. Each acts on the environment of $PYTHON.
+#   locked SECTION...       packages from requirements/lock.txt (runtime, build, dev)
+#   torch                   a CPU build of torch
+#   vllm-source DIR         unpack the hash-checked vLLM archive into DIR
+#   vllm-wheel SOURCE OUT   apply patches/ to SOURCE and build its wheel into OUT
+#   vllm                    the two steps above, then install the wheel
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck source=requirements/pins.env
+source "${PINS:-$root/requirements/pins.env}"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+pip() { "${PYTHON:-python3}" -m pip --quiet --disable-pip-version-check "$@"; }
+
+# Without the override the version gains "+empty", and pip discards the archive.
+# The Rust front end is left out, since the plugin's request checks run in the Python one.
+building_vllm() { VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=$VLLM_VERSION CARGO=false RUSTC=false "$@"; }
+
+step_locked() {
+  for section; do
+    awk -v wanted="# [$section]" '/^# \[/ { on = ($0 == wanted) } on' "$root/requirements/lock.txt"
+  done >"$work/locked.txt"
+  pip install --no-deps --no-compile --require-hashes -r "$work/locked.txt"
+}
+
+# The default index has only CUDA builds for x86 Linux, and no "+cpu" build. A mirror or a folder may have one.
+step_torch() {
+  pip install --no-deps --no-compile "torch==$TORCH_VERSION+cpu" 2>"$work/torch.log" ||
+    pip install --no-deps --no-compile --index-url https://download.pytorch.org/whl/cpu "torch==$TORCH_VERSION" ||
+    { cat "$work/torch.log" >&2 && return 1; }
+}
+
+step_vllm-source() {
+  echo "vllm==$VLLM_VERSION --hash=sha256:$VLLM_SHA256" >"$work/vllm.txt"
+  building_vllm pip download --no-deps --no-binary vllm --no-build-isolation --require-hashes \
+    -r "$work/vllm.txt" --dest "$work"
+  mkdir -p "$1"
+  tar -xzf "$work/vllm-$VLLM_VERSION.tar.gz" --strip-components=1 --no-same-owner -C "$1"
+}
+
+step_vllm-wheel() {
+  for patch in "$root"/patches/*.patch; do
+    [ -e "$patch" ] || continue
+    (cd "$1" && GIT_CEILING_DIRECTORIES=$(dirname "$PWD") git apply "$patch") ||
+      { echo "patches/$(basename "$patch") does not apply to vLLM $VLLM_VERSION" >&2 && return 1; }
+  done
+  building_vllm pip wheel --no-deps --no-build-isolation --wheel-dir "$2" "$(realpath "$1")"
+}
+
+step_vllm() {
+  step_vllm-source "$work/source"
+  step_vllm-wheel "$work/source" "$work/wheel"
+  pip install --no-deps --no-compile --force-reinstall "$work"/wheel/vllm-*.whl
+}
+
+"step_$1" "${@:2}"
