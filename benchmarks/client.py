@@ -1,0 +1,54 @@
+"""A closed-loop HTTP client, light enough to share the server's cores."""
+
+import json
+import time
+import urllib.request
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from http.client import HTTPResponse
+from pathlib import Path
+from typing import Any, TypeVar
+
+from . import Failed
+
+Body = dict[str, Any]
+Row = TypeVar("Row")
+
+GREEDY: Body = {"temperature": 0}
+NUCLEUS: Body = {"temperature": 0.7, "top_p": 0.9}
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # loopback never goes through a proxy
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    card_log: Path
+    ready_s: float = 0.0
+
+    def open(self, path: str, body: Body | None = None) -> HTTPResponse:
+        data = None if body is None else json.dumps(body).encode()
+        url = f"http://127.0.0.1:{self.port}{path}"
+        return DIRECT.open(urllib.request.Request(url, data, {"Content-Type": "application/json"}), timeout=900)
+
+    def post(self, path: str, body: Body) -> Body:
+        with self.open(path, body) as reply:
+            return json.load(reply)
+
+    def stream(self, body: Body) -> Iterator[Body]:
+        """Yield the events of a completion that ignores the end-of-text token."""
+        with self.open("/v1/completions", {**body, "stream": True, "ignore_eos": True}) as reply:
+            for line in reply:
+                if line.startswith(b"data: {"):
+                    event = json.loads(line[6:])
+                    if "choices" not in event:
+                        raise Failed(f"the stream broke: {event}")
+                    yield event
+
+
+def load(clients: int, ask: Callable[[Body], Row], bodies: Sequence[Body]) -> tuple[list[Row], float]:
+    """Send each body once, `clients` at a time. Return the replies and the seconds taken."""
+    start = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        rows = list(pool.map(ask, bodies))
+    return rows, time.perf_counter() - start

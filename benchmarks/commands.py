@@ -1,0 +1,88 @@
+"""The command line and environment of each server, and what must be built before it starts."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from . import ROOT
+from .suites import IBM, LLAMA_CPP, NGRAM, THIN_GRANITE, Suite
+
+BIN = Path(sys.executable).parent
+CARD = ROOT / "tests/card"
+DRAFTS = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 2, "prompt_lookup_max": 4}
+# IBM's plugin pads to fixed shapes on the CPU too. Its default is 512 x 8 alone; these suit the workload better.
+IBM_POOLING = {"SENDNN_INFERENCE_WARMUP_PROMPT_LENS": "64,128,256", "SENDNN_INFERENCE_WARMUP_BATCH_SIZES": "8,4,2"}
+
+
+@dataclass(frozen=True)
+class Command:
+    words: list[str]
+    env: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Setup:
+    peers: Path  # holds the peers, and the models made for the benchmarks
+    serve: list[str]  # our server, up to the model's name
+    extra: list[str]  # further arguments for our server
+
+
+def peer(name: str, setup: Setup) -> Path:
+    folder = setup.peers / name
+    if not (folder / "built").exists():
+        print(f"Building {name} in {folder}", flush=True)
+        env = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        subprocess.run([ROOT / "benchmarks/peers.sh", name, folder], env=env, check=True)
+    return folder
+
+
+def checkpoint(model: str, setup: Setup) -> Path:
+    """A local folder, so that no server's start waits for the model hub."""
+    if model == THIN_GRANITE:
+        folder = setup.peers / model
+        if not (folder / "tokenizer.json").exists():
+            subprocess.run([sys.executable, CARD / "make_model.py", folder], check=True)
+        return folder
+    if Path(model).is_dir():
+        return Path(model).resolve()
+    return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.model", "*.safetensors"]))
+
+
+def llama_cpp(precision: str, suite: Suite, setup: Setup) -> Command:
+    folder, source = peer("llama.cpp", setup), checkpoint(suite.model, setup)
+    gguf = folder / f"{'-'.join(source.parts[-3:])}-{precision}.gguf"
+    if not gguf.exists():
+        convert = [sys.executable, folder / "source/convert_hf_to_gguf.py", source, "--outtype", precision]
+        subprocess.run([*convert, "--outfile", gguf.with_suffix(".part")], check=True)
+        gguf.with_suffix(".part").rename(gguf)
+    assert suite.limits, "llama.cpp runs only the generation suites"
+    context, sequences = suite.limits
+    # All cores, a slot for each sequence and the prompt cache. Its fp16 cache and top-k of 40 stay: they save it work.
+    flags = f"--threads {len(os.sched_getaffinity(0))} --parallel {sequences} --ctx-size {context * sequences}"
+    flags += " --cache-prompt --no-ui"
+    return Command([str(folder / "build/bin/llama-server"), "--model", str(gguf), *flags.split()], {})
+
+
+def command(server: str, suite: Suite, setup: Setup) -> Command:
+    if server in LLAMA_CPP:
+        return llama_cpp(server.rpartition("-")[2], suite, setup)
+    words = [str(checkpoint(suite.model, setup))]
+    env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    if suite.limits:
+        words += [f"--max-model-len={suite.limits[0]}", f"--max-num-seqs={suite.limits[1]}"]
+    if suite.simulated:
+        words += ["--num-gpu-blocks-override=8192"]
+        env |= {"PYTHONPATH": str(CARD), "CARD_MODE": "oracle", "CARD_TIME_SCALE": "1"}
+        env |= {"CARD_PREFILL_SCALE": str(suite.prefill_scale)}
+    backend = "sendnn" if suite.simulated else "eager"
+    if server == IBM:
+        env |= {"SENDNN_INFERENCE_DYNAMO_BACKEND": backend} | ({} if suite.limits else IBM_POOLING)
+        return Command([str(peer(IBM, setup) / "venv/bin/vllm"), "serve", *words], env)
+    if server == NGRAM:
+        words += ["--speculative-config", json.dumps(DRAFTS)]
+    return Command([*setup.serve, *words, *setup.extra], env | {"VLLM_SPYRE_DYNAMO_BACKEND": backend})

@@ -1,0 +1,74 @@
+"""Generation on the CPU, with prompts of random tokens and replies of a fixed length."""
+
+import random
+import time
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+
+from . import Failed, Figures
+from .client import GREEDY, NUCLEUS, Body, Server, load
+
+
+@dataclass(frozen=True)
+class Workload:
+    clients: int
+    requests: int
+    prompt: tuple[int, int]
+    reply: tuple[int, int]
+    shared: int  # tokens that all prompts begin with
+    sampling: Body
+
+
+@dataclass(frozen=True)
+class Reply:
+    made: int
+    first_s: float
+    per_token_s: float
+
+
+WORKLOADS = {
+    "single": Workload(1, 2, (100, 140), (48, 48), 0, GREEDY),
+    "chat": Workload(8, 16, (40, 400), (24, 72), 0, NUCLEUS),
+    "rag": Workload(4, 8, (30, 200), (24, 40), 1000, GREEDY),
+    "long": Workload(1, 1, (8000, 8000), (48, 48), 0, GREEDY),
+}
+
+
+def bodies(work: Workload, seed: int) -> list[Body]:
+    rng = random.Random(seed)
+
+    def tokens(count: int) -> list[int]:
+        return [rng.randrange(1000, 30000) for _ in range(count)]
+
+    prefix = tokens(work.shared)
+    return [
+        {"prompt": prefix + tokens(rng.randint(*work.prompt)), "max_tokens": rng.randint(*work.reply), **work.sampling}
+        for _ in range(work.requests)
+    ]
+
+
+def ask(server: Server, body: Body) -> Reply:
+    start, first, made = time.perf_counter(), 0.0, 0
+    for event in server.stream({**body, "stream_options": {"include_usage": True}}):
+        first = first or time.perf_counter()
+        made = (event.get("usage") or {}).get("completion_tokens", made)
+    if made != body["max_tokens"]:
+        raise Failed(f"asked for {body['max_tokens']} tokens, got {made}")
+    return Reply(made, first - start, (time.perf_counter() - first) / max(made - 1, 1))
+
+
+def warm_up(server: Server) -> None:
+    """Pay a server's first-request costs. No workload uses these tokens, so nothing useful is cached."""
+    ask(server, {"prompt": list(range(500, 532)), "max_tokens": 4, **NUCLEUS})
+
+
+def measure(server: Server, name: str, seed: int) -> Figures:
+    warm_up(server)
+    work = WORKLOADS[name]
+    replies, wall = load(work.clients, partial(ask, server), bodies(work, seed))
+    return {
+        "tokens/s": round(sum(reply.made for reply in replies) / wall, 2),
+        "first token p50, ms": round(1e3 * median(reply.first_s for reply in replies)),
+        "per token p50, ms": round(1e3 * median(reply.per_token_s for reply in replies), 1),
+    }

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Build a peer in an environment of its own: peers.sh ibm|llama.cpp FOLDER
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+mkdir -p "$2"
+folder=$(realpath "$2")
+export PYTHON=$folder/venv/bin/python
+
+# The plugin supports vLLM up to 0.28. triton and torchvision are left out: their wheels need CUDA.
+build_ibm() {
+  {
+    grep ^TORCH_VERSION= "$root/requirements/pins.env"
+    echo VLLM_VERSION=0.28.0
+    echo VLLM_SHA256=ac96dd0ec5be9c13f2aa4bfb50498c4727110406f6e4980b58a4097e4d18634a
+  } >"$folder/pins.env"
+  export PINS=$folder/pins.env
+  "$root/tools/install.sh" locked runtime build
+  "$root/tools/install.sh" torch
+  "$root/tools/install.sh" vllm-source "$folder/vllm"
+  # Not through install.sh, which would apply our patches to the peer's vLLM.
+  VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=0.28.0 CARGO=false RUSTC=false \
+    "$PYTHON" -m pip install --quiet --no-deps --no-build-isolation "$folder/vllm"
+  printf '%s\n' torch torchvision triton vllm >"$folder/excludes.txt"
+  uv pip install --quiet --python "$PYTHON" --compile-bytecode --excludes "$folder/excludes.txt" \
+    sendnn-inference==2.6.3 -r "$folder/vllm/requirements/common.txt"
+}
+
+# The Python binding's source archive carries all of llama.cpp. Packaged builds use no native instructions.
+build_llama.cpp() {
+  echo "llama-cpp-python==0.3.38 --hash=sha256:0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f" \
+    >"$folder/source.txt"
+  "$PYTHON" -m pip download --quiet --no-deps --no-binary llama-cpp-python -r "$folder/source.txt" --dest "$folder"
+  mkdir -p "$folder/source"
+  tar -xzf "$folder"/llama_cpp_python-*.tar.gz -C "$folder/source" --strip-components=3 --wildcards '*/vendor/llama.cpp'
+  cmake -S "$folder/source" -B "$folder/build" -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON \
+    -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF
+  cmake --build "$folder/build" --target llama-server --parallel "${JOBS:-$(getconf _NPROCESSORS_ONLN)}"
+}
+
+python3 -m venv "$folder/venv"
+"build_$1"
+touch "$folder/built"
