@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Installation steps for the Makefile and the images. Each acts on the environment of $PYTHON.
 #   locked SECTION...       packages from requirements/lock.txt (runtime, build, dev)
-#   torch                   a CPU build of torch
-#   vllm-source DIR         unpack the hash-checked vLLM archive into DIR
+#   list SECTION...         print those entries of the lock
+#   torch [DIR]             a CPU build of torch; with DIR, only download it there
+#   vllm-source DIR [KEEP]  unpack the hash-checked vLLM archive into DIR, and leave the archive in KEEP
 #   vllm-wheel SOURCE OUT   apply patches/ to SOURCE and build its wheel into OUT
 #   vllm                    the two steps above, then install the wheel
 set -euo pipefail
@@ -18,26 +19,32 @@ pip() { "${PYTHON:-python3}" -m pip --quiet --disable-pip-version-check "$@"; }
 # The Rust front end is left out, since the plugin's request checks run in the Python one.
 building_vllm() { VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=$VLLM_VERSION CARGO=false RUSTC=false "$@"; }
 
-step_locked() {
+step_list() {
   for section; do
     awk -v wanted="# [$section]" '/^# \[/ { on = ($0 == wanted) } on' "$root/requirements/lock.txt"
-  done >"$work/locked.txt"
+  done
+}
+
+step_locked() {
+  step_list "$@" >"$work/locked.txt"
   pip install --no-deps --no-compile --require-hashes -r "$work/locked.txt"
 }
 
 # The default index has only CUDA builds for x86 Linux, and no "+cpu" build. A mirror or a folder may have one.
 step_torch() {
-  pip install --no-deps --no-compile "torch==$TORCH_VERSION+cpu" 2>"$work/torch.log" ||
-    pip install --no-deps --no-compile --index-url https://download.pytorch.org/whl/cpu "torch==$TORCH_VERSION" ||
+  local action=(install --no-compile)
+  [ $# = 0 ] || action=(download --dest "$1")
+  pip "${action[@]}" --no-deps "torch==$TORCH_VERSION+cpu" 2>"$work/torch.log" ||
+    pip "${action[@]}" --no-deps --index-url https://download.pytorch.org/whl/cpu "torch==$TORCH_VERSION" ||
     { cat "$work/torch.log" >&2 && return 1; }
 }
 
 step_vllm-source() {
   echo "vllm==$VLLM_VERSION --hash=sha256:$VLLM_SHA256" >"$work/vllm.txt"
   building_vllm pip download --no-deps --no-binary vllm --no-build-isolation --require-hashes \
-    -r "$work/vllm.txt" --dest "$work"
+    -r "$work/vllm.txt" --dest "${2:-$work}"
   mkdir -p "$1"
-  tar -xzf "$work/vllm-$VLLM_VERSION.tar.gz" --strip-components=1 --no-same-owner -C "$1"
+  tar -xzf "${2:-$work}/vllm-$VLLM_VERSION.tar.gz" --strip-components=1 --no-same-owner -C "$1"
 }
 
 step_vllm-wheel() {

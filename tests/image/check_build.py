@@ -1,0 +1,106 @@
+"""`make test-image`: what the two container files build, and when they refuse to."""
+
+import json
+import tomllib
+
+import pytest
+
+from tests.image.support import BASES, HARDENED, ROOT, STAND_IN, build, image, output, run, stand_ins
+
+PINS = dict(line.split("=") for line in (ROOT / "requirements/pins.env").read_text().splitlines() if line[:1].isupper())
+both = pytest.mark.parametrize("file", BASES)
+
+
+def inside(file, script):
+    return output("podman", "run", "--rm", "--network=none", *HARDENED, "--entrypoint=bash", image(file), "-ec", script)
+
+
+@both
+def test_meets_the_certification_rules(file):
+    [details] = json.loads(output("podman", "image", "inspect", image(file)))
+    labels = details["Labels"]
+    assert all(
+        labels[name] for name in ("name", "vendor", "version", "release", "summary", "description", "maintainer")
+    )
+    assert not any("red hat" in labels[name].lower() for name in ("name", "vendor", "maintainer"))
+    assert int(details["User"].split(":")[0]) > 0
+    assert len(details["RootFS"]["Layers"]) <= 40
+    assert inside(file, "grep -l 'Apache License' /licenses/*").split() == [
+        "/licenses/vllm-spyre-distro.txt",
+        "/licenses/vllm.txt",
+    ]
+
+    assert labels["version"] == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert (labels["ai.vllm.version"], labels["ai.vllm.source-sha256"]) == (PINS["VLLM_VERSION"], PINS["VLLM_SHA256"])
+    run("git", "cat-file", "-e", labels["org.opencontainers.image.revision"].removesuffix("-dirty"))
+
+
+@both
+def test_holds_the_pinned_vllm_and_no_build_tools_or_cuda(file):
+    packages = dict(line.lower().split("==") for line in inside(file, "pip list --format=freeze").split())
+    assert packages["vllm"] == PINS["VLLM_VERSION"]
+    assert [name for name in packages if name.startswith(("nvidia", "cuda", "triton", "setuptools-"))] == []
+    assert inside(file, "for name in cc gcc g++ clang rustc; do command -v $name || true; done") == ""
+
+
+@both
+def test_holds_bytecode(file):
+    script = """cd /opt/vllm/lib/python*/site-packages
+        for folder in vllm vllm_spyre transformers fms; do
+          echo $(find $folder -name '*.py' | wc -l) $(find $folder -name '*.pyc' | wc -l)
+        done"""
+    for line in inside(file, script).splitlines():
+        sources, compiled = map(int, line.split())
+        assert sources == compiled > 0
+
+
+def test_the_spyre_image_keeps_the_torch_of_its_base():
+    assert not inside("Containerfile.spyre", "python -c 'import torch; print(torch.__file__)'").startswith("/opt/vllm")
+
+
+def test_a_replaced_torch_is_found():
+    script = "cd /opt/vllm; touch $(echo lib/python*)/site-packages/torch.py; python share/base_torch.py"
+    command = ["podman", "run", "--rm", "--network=none", "--user=0", "--entrypoint=sh", image("Containerfile.spyre")]
+    done = run(*command, "-c", script, check=False)
+    assert done.returncode and "torch was replaced" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("sed -i 's/^Version: .*/Version: 2.10.0/' torch-*.dist-info/METADATA", "has torch 2.10.0"),
+        ("rm -r torch_sendnn", "has no torch_sendnn"),
+    ],
+)
+def test_an_unfit_base_fails_the_build(change, reason, tmp_path):
+    stand_ins()
+    tag = f"{STAND_IN}:unfit"
+    file = f"FROM {STAND_IN}:spyre\nUSER 0\nRUN cd /usr/local/lib/python3*/dist-packages && {change}\n"
+    run("podman", "build", "--network=none", "--file=-", f"--tag={tag}", tmp_path, stdin=file)
+    done = build("Containerfile.spyre", check=False, BASE_IMAGE=tag)
+    assert done.returncode and reason in done.stdout
+
+
+@both
+def test_a_pin_that_differs_fails_the_build(file):
+    done = build(file, "--build-arg=VLLM_VERSION=0.1.0", check=False)
+    assert done.returncode and "VLLM_VERSION=0.1.0 differs from requirements/pins.env" in done.stdout
+
+
+def test_builds_from_a_prefetched_folder_with_no_network(tmp_path):
+    stand_ins()
+    run("make", "prefetch", f"PREFETCH={tmp_path}", **BASES["Dockerfile.ubi"])
+    # The stages after this one install only what it holds. Without layers, no cache can answer for the folder.
+    done = build(
+        "Dockerfile.ubi", "--target=vllm-wheel", "--layers=false", f"--tag={STAND_IN}:offline", PREFETCH=tmp_path
+    )
+    run("podman", "rmi", f"{STAND_IN}:offline")
+    assert "Using cache" not in done.stdout
+
+
+def test_sbom(tmp_path):
+    run("make", "sbom", f"IMAGE={image('Dockerfile.ubi')}", f"ARTIFACT_DIR={tmp_path}")
+    packages = json.loads((tmp_path / "sbom.spdx.json").read_text())["packages"]
+    versions = {package["name"]: package.get("versionInfo") for package in packages}
+    assert versions["vllm"] == PINS["VLLM_VERSION"]
+    assert {"vllm-spyre-distro", "torch", "ibm-fms", "bash"} <= versions.keys()

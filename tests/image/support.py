@@ -1,0 +1,133 @@
+"""Images, models and servers for the slow checks, which pytest runs only when they are named."""
+
+import contextlib
+import functools
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import uuid
+import xml.etree.ElementTree as ElementTree
+from pathlib import Path
+
+import pytest
+import requests
+from huggingface_hub import snapshot_download
+
+ROOT = Path(__file__).resolve().parents[2]
+STAND_IN = "localhost/vllm-spyre-stand-in"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BASES = {
+    "Dockerfile.ubi": {"BASE_IMAGE": f"{STAND_IN}:ubi-minimal", "BUILD_IMAGE": f"{STAND_IN}:ubi"},
+    "Containerfile.spyre": {"BASE_IMAGE": f"{STAND_IN}:spyre", "BUILD_IMAGE": ""},
+}
+TAGS = {"Dockerfile.ubi": "localhost/vllm-spyre-cpu:test", "Containerfile.spyre": "localhost/vllm-spyre:test"}
+# As OpenShift runs a pod. Left alone, podman would add a passwd entry and more writable folders.
+HARDENED = [
+    *("--user=1000990000:0", "--passwd=false", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
+    *("--read-only", "--read-only-tmpfs=false", "--tmpfs=/tmp:rw,exec,mode=1777", "--tmpfs=/dev/shm:rw,size=2g"),
+    "--memory=6g",
+]
+
+
+def run(*command, check=True, stdin=None, cwd=ROOT, **env):
+    """Return the finished command, with both its streams in .stdout."""
+    env = os.environ | {name: str(value) for name, value in env.items()}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    done = subprocess.run(list(map(str, command)), input=stdin, cwd=cwd, env=env, **streams)
+    assert not (check and done.returncode), f"{command} failed:\n{done.stdout[-8000:]}"
+    return done
+
+
+def output(*command):
+    return subprocess.check_output(command, cwd=ROOT, text=True).strip()
+
+
+@functools.cache
+def stand_ins():
+    run("tests/image/stand-in.sh", PREFETCH="", BASE_IMAGE="", BUILD_IMAGE="")
+
+
+def build(file, *options, check=True, **env):
+    stand_ins()
+    return run("container/image.sh", file, *options, check=check, **BASES[file] | env)
+
+
+@functools.cache
+def image(file):
+    build(file, "--tag", TAGS[file])
+    return TAGS[file]
+
+
+def copy_model(name, folder):
+    """A folder of plain files that any user can read, as KServe provides."""
+    patterns = {"allow_patterns": ["*.json", "*.txt", "*.safetensors"], "ignore_patterns": ["onnx/*", "runs/*"]}
+    shutil.copytree(snapshot_download(name, **patterns), folder, copy_function=shutil.copyfile)
+    run("chmod", "-R", "a+rX", folder)
+    return folder
+
+
+def free_port():
+    for port in range(8100, 8200):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("no port from 8100 to 8199 is free")
+
+
+@contextlib.contextmanager
+def serving(command, **options):
+    """Run a server on loopback and yield its address. It must exit with 0 on SIGTERM."""
+    port = free_port()
+    server = subprocess.Popen([*map(str, command), "--host=127.0.0.1", f"--port={port}"], **options)
+    try:
+        deadline = time.monotonic() + 900
+        while not healthy(f"http://127.0.0.1:{port}"):
+            assert server.poll() is None, "the server ended while starting"
+            assert time.monotonic() < deadline, "the server did not start"
+            time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.terminate()
+        try:
+            server.wait(180)
+        finally:
+            server.kill()
+    assert server.returncode == 0
+
+
+def healthy(url):
+    with contextlib.suppress(requests.RequestException):
+        return requests.get(f"{url}/health", timeout=5).ok
+    return False
+
+
+@contextlib.contextmanager
+def container(tag, model, *arguments, options=()):
+    """Serve a model from a hardened container, and yield the container's name and the address."""
+    name = f"vllm-spyre-test-{uuid.uuid4().hex[:8]}"
+    command = ["podman", "run", f"--name={name}", "--network=host", *HARDENED, "--env=HF_HUB_OFFLINE=1"]
+    try:
+        with serving([*command, f"--volume={model}:/mnt/models:ro,z", *options, tag, *arguments]) as url:
+            yield name, url
+    finally:
+        run("podman", "rm", "--force", "--time=0", name, check=False)
+
+
+def junit(file):
+    """Return the names of the tests that passed, and of those that did not."""
+    cases = {case.get("name"): len(case) for case in ElementTree.parse(file).iter("testcase")}
+    return {name for name in cases if not cases[name]}, {name for name in cases if cases[name]}
+
+
+def smoke(url, folder, *, check=True, **settings):
+    """Run the smoke test as a user does, and return what its JUnit file says."""
+    done = run("tests/smoke/run.sh", check=False, PYTHON=sys.executable, SMOKE_URL=url, ARTIFACT_DIR=folder, **settings)
+    print(done.stdout)
+    if check and done.returncode:
+        pytest.fail("the smoke test failed", pytrace=False)
+    passed, failed = junit(folder / "junit_smoke.xml")
+    assert bool(failed) == bool(done.returncode)
+    return passed, failed
