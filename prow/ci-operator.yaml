@@ -1,0 +1,72 @@
+# Goes into openshift/release as ci-operator/config/ORG/REPO/ORG-REPO-main.yaml. See docs/ci.md.
+build_root:
+  from_repository: true
+images:
+  items:
+  - dockerfile_path: Dockerfile.ubi
+    to: vllm-spyre-cpu
+  - dockerfile_path: Containerfile.spyre
+    to: vllm-spyre
+  - dockerfile_path: prow/Containerfile
+    to: vllm-spyre-tests
+# Only the source of `oc`, for `cli: latest`. No cluster is installed.
+releases:
+  latest:
+    release:
+      channel: stable
+      version: "4.20"
+resources:
+  '*':
+    requests:
+      cpu: "2"
+      memory: 4Gi
+  smoke-test-cpu:
+    limits:
+      memory: 8Gi
+    requests:
+      cpu: "4"
+      memory: 8Gi
+tests:
+- as: unit
+  commands: make test
+  container:
+    from: vllm-spyre-tests
+- as: smoke-test-cpu
+  commands: prow/smoke-test-cpu.sh
+  container:
+    clone: true
+    from: vllm-spyre-cpu
+# Prow cannot request a Spyre card, so this job drives a cluster that has them.
+- as: smoke-test
+  steps:
+    test:
+    - as: deploy-and-test
+      cli: latest
+      commands: |
+        export KUBECTL=oc PULL_SECRET_FILE=/tmp/registry.json
+        KUBECONFIG= oc registry login --to "$PULL_SECRET_FILE"
+        export KUBECONFIG=/var/run/aiu-cluster/kubeconfig OVERLAY=spyre
+        exec prow/smoke-test.sh
+      credentials:
+      - mount_path: /var/run/aiu-cluster
+        name: vllm-spyre-aiu-cluster
+        namespace: test-credentials
+      dependencies:
+      - env: IMAGE
+        name: vllm-spyre
+      from: vllm-spyre-tests
+      grace_period: 5m0s
+      resources:
+        requests:
+          cpu: 200m
+          memory: 512Mi
+      timeout: 2h0m0s
+- as: upstream-check
+  commands: make upstream-check VLLM=main
+  container:
+    from: vllm-spyre-tests
+  cron: 17 3 * * *
+zz_generated_metadata:
+  branch: main
+  org: ORG
+  repo: REPO
