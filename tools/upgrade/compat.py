@@ -1,0 +1,57 @@
+"""Build each end of the version window in an environment of its own, and test the plugin there."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import Failed
+from benchmarks.commands import Command
+from benchmarks.process import running
+from benchmarks.suites import SMOLLM
+
+from . import Stop, patches, pins, run, say, source, stage
+from .findings import Level
+from .requirements import overrides_for
+from .stage import LOCK, UV_INSTALL
+
+TESTS = ("tests/contract", "tests/models/test_fp8.py")
+
+
+def build(root: Path, version: str, venv: Path) -> None:
+    pinned, python = pins.read(root), venv / "bin/python"
+    with tempfile.TemporaryDirectory() as work:
+        candidate = source.download(version, pinned, Path(work))
+        staged = stage.create(root, candidate, overrides_for(root, candidate.folder), Path(work, "stage"))
+        if version != pinned.version:  # the patches and the lock belong to the pin
+            staged.lock()
+        elif stale := [f.subject for f in patches.apply(root, candidate.folder).findings if f.level is not Level.NOTE]:
+            raise Stop(f"{stale[0]} does not apply to vLLM {version}")
+        say(f"Building {venv}")
+        run(sys.executable, "-m", "venv", "--clear", venv)
+        run(*UV_INSTALL, f"--python={python}", "--require-hashes", f"--requirement={staged.folder / LOCK}")
+        staged.step("torch", python=python)
+        run(*UV_INSTALL, f"--python={python}", "--no-build-isolation", staged.wheel(), "--editable", root)
+
+
+def test(root: Path, venv: Path, port: int, logs: Path) -> None:
+    env = {**os.environ, "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    pytest = [str(venv / "bin/python"), "-m", "pytest", "-q"]
+    subprocess.run([*pytest, *TESTS], cwd=root, env=env, check=True)
+    log = logs / f"compat-{venv.name}.log"
+    say(f"Serving {SMOLLM}; the log is {log}")
+    with running(Command([str(venv / "bin/vllm-spyre"), "serve", SMOLLM], {}), port, log):
+        env["SMOKE_URL"] = f"http://127.0.0.1:{port}"
+        subprocess.run([*pytest, "tests/smoke"], cwd=root, env=env, check=True)
+
+
+def passes(root: Path, version: str, port: int, logs: Path) -> bool:
+    venv = root / ".venv-compat" / version
+    try:
+        build(root, version, venv)
+        test(root, venv, port, logs)
+    except (Stop, Failed, subprocess.CalledProcessError) as error:
+        say(str(error))
+        return False
+    return True

@@ -1,0 +1,55 @@
+"""requirements/pins.env, and the files that repeat it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from . import run
+
+FILE = "requirements/pins.env"
+
+
+@dataclass(frozen=True)
+class Pins:
+    version: str
+    sha256: str
+    lower_bound: str
+    torch: str
+
+    @property
+    def window(self) -> str:
+        return f">={self.lower_bound},<{next_minor(self.version)}"
+
+
+def next_minor(version: str) -> str:
+    return f"{Version(version).major}.{Version(version).minor + 1}"
+
+
+def read(root: Path) -> Pins:
+    values = dict(re.findall(r"^(\w+)=(\S*)", (root / FILE).read_text(), re.MULTILINE))
+    return Pins(values["VLLM_VERSION"], values["VLLM_SHA256"], values["VLLM_LOWER_BOUND"], values["TORCH_VERSION"])
+
+
+def assigned(text: str, pins: Pins) -> str:
+    """Set the `NAME=value` lines of pins.env, or the `ARG NAME=value` lines of a container file."""
+    values = {"VLLM_VERSION": pins.version, "VLLM_SHA256": pins.sha256, "VLLM_LOWER_BOUND": pins.lower_bound}
+    line = rf"^((?:ARG )?({'|'.join(values)})=)[\w.]+"
+    return re.sub(line, lambda match: match[1] + values[match[2]], text, flags=re.MULTILINE)
+
+
+def moved(name: str, text: str, old: Pins, new: Pins) -> str:
+    if name == "pyproject.toml":
+        return re.sub(r'"vllm>=[^"]*"', f'"vllm{new.window}"', text)
+    if name.endswith(".md"):
+        return re.sub(rf"(vLLM\s){re.escape(old.version)}(?!\.?\w)", rf"\g<1>{new.version}", text)
+    return assigned(text, new)
+
+
+def edits(root: Path, new: Pins) -> dict[str, str]:
+    """The new text of each tracked file that disagrees with `new`. The changelog tells of the past, so it stays."""
+    patterns = [FILE, "pyproject.toml", "*Dockerfile*", "*Containerfile*", "*.md", ":!CHANGELOG.md"]
+    names = run("git", "ls-files", "-z", "--", *patterns, cwd=root).split("\0")
+    old, texts = read(root), {name: (root / name).read_text() for name in names if (root / name).is_file()}
+    return {name: changed for name, text in texts.items() if (changed := moved(name, text, old, new)) != text}
