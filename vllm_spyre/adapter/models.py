@@ -1,0 +1,48 @@
+"""Tell vLLM what each architecture can do.
+
+It would otherwise import its own implementation, which never runs here, in a subprocess that doubles start-up.
+"""
+
+from functools import cache
+from typing import Any
+
+from torch import nn
+from vllm import ModelRegistry
+
+from vllm_spyre.core import families
+
+
+class _Description(nn.Module):
+    """vLLM reads the methods' signatures and the attributes, and calls nothing."""
+
+    def __init__(self, vllm_config: Any, prefix: str = "") -> None:
+        raise TypeError("This class only describes a model to vLLM.")
+
+    def embed_input_ids(self, input_ids: Any) -> None: ...
+
+    def forward(self, input_ids: Any, positions: Any) -> None: ...
+
+
+class Generator(_Description):
+    def compute_logits(self, hidden_states: Any) -> None: ...
+
+
+class CausalEmbedder(_Description):
+    is_pooling_model = True
+
+
+class Embedder(CausalEmbedder):
+    attn_type = "encoder_only"
+    default_seq_pooling_type = "CLS"
+
+
+class Classifier(Embedder):
+    score_type = "cross-encoder"
+
+
+@cache
+def register() -> None:
+    kinds = dict.fromkeys(families.GENERATORS, Generator) | dict.fromkeys(families.EMBEDDERS, Embedder)
+    kinds |= dict.fromkeys(families.CLASSIFIERS, Classifier) | {"Qwen3Model": CausalEmbedder}
+    for architecture, kind in kinds.items():
+        ModelRegistry.register_model(architecture, kind)

@@ -1,0 +1,76 @@
+"""Every patch to vLLM or torch, each with what ends it. A test fails once one is no longer needed."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, wraps
+from typing import Any
+
+import torch
+from packaging.version import Version
+from vllm.distributed import parallel_state
+from vllm.engine.arg_utils import EngineArgs
+from vllm.platforms.interface import Platform
+
+from vllm_spyre.adapter.platform import SpyrePlatform
+from vllm_spyre.core import versions
+from vllm_spyre.core.errors import Refusal
+
+
+@dataclass(frozen=True)
+class Shim:
+    patch: Callable[[], None]
+    until: str | None  # the first vLLM without the need
+    condition: Callable[[], bool] | None  # true while the need lasts; read by the test, not at start-up
+
+
+SHIMS: list[Shim] = []
+
+
+def shim(until: str | None = None, condition: Callable[[], bool] | None = None) -> Callable[[Callable], Callable]:
+    def register(patch: Callable[[], None]) -> Callable[[], None]:
+        SHIMS.append(Shim(patch, until, condition))
+        return patch
+
+    return register
+
+
+@cache
+def apply() -> None:
+    for entry in SHIMS:
+        if entry.until is None or versions.vllm() < Version(entry.until):
+            entry.patch()
+
+
+@shim(condition=lambda: "EngineArgs" not in inspect.getsource(Platform))
+def decide_before_config() -> None:
+    """No platform hook sees the arguments, so none can tell a limit that was given from a default."""
+    upstream = EngineArgs.create_engine_config
+
+    @wraps(upstream)
+    def create_engine_config(self: EngineArgs, *args: Any, **kwargs: Any) -> Any:
+        from vllm_spyre.adapter import config
+
+        try:
+            return config.create(self, lambda decided: upstream(decided, *args, **kwargs), SpyrePlatform.serving)
+        except Refusal as refusal:
+            if SpyrePlatform.serving:
+                sys.exit(f"vllm-spyre: {refusal}")  # with no traceback to bury it
+            raise
+
+    EngineArgs.create_engine_config = create_engine_config
+
+
+@shim(condition=lambda: "torch.accelerator.empty_cache()" in inspect.getsource(parallel_state))
+def skip_accelerator_caches() -> None:
+    """vLLM empties them at shutdown on every platform but its own CPU one, and torch raises with no accelerator."""
+    torch.accelerator.empty_cache = torch.accelerator.empty_host_cache = lambda: None
+
+
+@shim(until="0.36")
+def name_the_clip_hook() -> None:
+    """0.36 renamed the hook through which our schedulers size each request's step."""
+    from vllm.v1.core.sched.scheduler import Scheduler
+
+    Scheduler._reserve_prefill_lookahead = lambda self, *args: self._clip_prefill_chunk_end(*args)

@@ -1,0 +1,1 @@
+"""Decisions that need neither torch nor vLLM."""

@@ -1,0 +1,83 @@
+"""Counters that the engine writes and the API server reads, in a small file that both map.
+
+vLLM's statistics have no field for a plugin, and a frozen engine sends none.
+"""
+
+import mmap
+import time
+from bisect import bisect_left
+from itertools import accumulate
+from typing import NamedTuple
+
+KINDS = ("prefill", "decode", "pool")
+BOUNDS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1, 2, 4, 8, 16, float("inf"))
+_FIELDS = [
+    "beat",
+    "switches",
+    *(f"{kind}.{part}" for kind in (*KINDS, "host") for part in ("sum", *BOUNDS)),
+    *(f"{kind}.{part}" for kind in KINDS for part in ("slots", "padding")),
+]
+_AT = {name: index for index, name in enumerate(_FIELDS)}
+SIZE = 8 * len(_FIELDS)
+
+
+class Histogram(NamedTuple):
+    counts: list[float]  # at or under each of BOUNDS
+    total: float
+
+
+class Board:
+    """Each field has one writer, so no lock is needed. With no path, nobody reads it."""
+
+    def __init__(self, path: str | None) -> None:
+        if path is None:
+            memory = mmap.mmap(-1, SIZE)
+        else:
+            with open(path, "r+b") as file:
+                memory = mmap.mmap(file.fileno(), SIZE)
+        self._values = memoryview(memory).cast("d")
+
+    def __getitem__(self, name: str) -> float:
+        return self._values[_AT[name]]
+
+    def add(self, name: str, amount: float = 1) -> None:
+        self._values[_AT[name]] += amount
+
+    def beat(self) -> None:
+        self._values[_AT["beat"]] = time.monotonic()
+
+    def silence(self) -> float:
+        """Seconds since the engine last made progress."""
+        return time.monotonic() - self["beat"]
+
+    def observe(self, kind: str, seconds: float) -> None:
+        self.add(f"{kind}.{BOUNDS[bisect_left(BOUNDS, seconds)]}")
+        self.add(f"{kind}.sum", seconds)
+
+    def histogram(self, kind: str) -> Histogram:
+        return Histogram(list(accumulate(self[f"{kind}.{bound}"] for bound in BOUNDS)), self[f"{kind}.sum"])
+
+
+class Stopwatch:
+    """Times a worker's steps on the device, and the host's work between them."""
+
+    def __init__(self, board: Board) -> None:
+        self.board = board
+        self._began = 0.0
+        self._ended: float | None = None
+
+    def start(self) -> None:
+        self._began = time.perf_counter()
+        if self._ended is not None:
+            self.board.observe("host", self._began - self._ended)
+
+    def stop(self, kind: str, useful: int, padding: int) -> None:
+        self._ended = time.perf_counter()
+        self.board.observe(kind, self._ended - self._began)
+        self.board.add(f"{kind}.slots", useful + padding)
+        self.board.add(f"{kind}.padding", padding)
+        self.board.beat()
+
+    def rest(self) -> None:
+        """The wait for the next request is not the host's work."""
+        self._ended = None

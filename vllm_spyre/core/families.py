@@ -1,0 +1,200 @@
+"""The model families that we serve, and what each must not ask for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm_spyre.core.errors import Refusal
+
+Config = Mapping[str, Any]  # a checkpoint's config.json, as transformers reads it
+
+ROPE_TYPES = ("default", "linear", "llama3", "yarn")  # those that are one fixed table
+ACTIVATIONS = ("silu", "swish", "gelu", "gelu_pytorch_tanh", "relu")
+GRANITE_SCALES = {
+    name: name for name in ("embedding_multiplier", "residual_multiplier", "attention_multiplier", "logits_scaling")
+}
+BIASES = {"attn_bias": "attention_bias", "mlp_bias": "mlp_bias"}
+GRANITE = GRANITE_SCALES | BIASES | {"head_dim": "head_dim"}
+
+
+@dataclass(frozen=True)
+class Family:
+    """A decoder of ibm-fms."""
+
+    module: str  # under fms.models
+    model: str
+    config: str
+    fields: Mapping[str, str]  # ibm-fms's field -> transformers', beyond those that all families share
+    adapter: str = ""  # the weight adapter, where it is not the module's own
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    requires: Config = field(default_factory=dict)  # values that ibm-fms assumes
+    free_head_size: bool = False  # heads need not divide the hidden size
+    windowed: bool = False  # it computes sliding windows; others serve contexts up to the window
+
+
+DECODERS = {
+    "llama": Family("llama", "LLaMA", "LLaMAConfig", BIASES),
+    "granite": Family("granite", "Granite", "GraniteConfig", GRANITE),
+    "granitemoehybrid": Family(
+        "granite_moe_hybrid",
+        "GraniteMoeHybrid",
+        "GraniteConfig",
+        GRANITE,
+        requires={"position_embedding_type": "rope"},
+    ),
+    "granite_swa": Family(
+        "granite_swa",
+        "GraniteSWA",
+        "GraniteSWAConfig",
+        GRANITE | {"window_length": "sliding_window", "is_swa_layer": "sliding_layers"},
+        constants={"pad_id": None},
+        windowed=True,
+    ),
+    "mistral": Family("mistral", "Mistral", "MistralConfig", {"head_dim": "head_dim"}, free_head_size=True),
+    "ministral3": Family(
+        "ministral3",
+        "Ministral3Text",
+        "Ministral3TextConfig",
+        {"head_dim": "head_dim", "rope_parameters": "rope_parameters"},
+        adapter="mistral",
+        requires={"rope_type": "yarn"},
+        free_head_size=True,
+    ),
+    "qwen3": Family(
+        "qwen3", "Qwen3", "Qwen3Config", {"head_dim": "head_dim", "attn_bias": "attention_bias"}, free_head_size=True
+    ),
+    "gpt_bigcode": Family(
+        "gpt_bigcode",
+        "GPTBigCode",
+        "GPTBigCodeConfig",
+        {"ln_eps": "layer_norm_epsilon"},
+        # ibm-fms drops the position of any token with its pad id, and the default, 0, is a real token.
+        constants={"pad_id": -1},
+        requires={"multi_query": True, "scale_attn_weights": True},
+    ),
+}
+
+GENERATORS = (
+    "LlamaForCausalLM",
+    "GraniteForCausalLM",
+    "GraniteMoeHybridForCausalLM",
+    "GraniteSWAForCausalLM",
+    "MistralForCausalLM",
+    "Ministral3ForCausalLM",
+    "Qwen3ForCausalLM",
+    "GPTBigCodeForCausalLM",
+)
+VISION = ("LlavaNextForConditionalGeneration", "Mistral3ForConditionalGeneration")
+ENCODERS = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta"}
+EMBEDDERS = (*(name + kind for name in ENCODERS.values() for kind in ("Model", "ForMaskedLM")), "Qwen3Model")
+CLASSIFIERS = tuple(name + "ForSequenceClassification" for name in ENCODERS.values())
+SUPPORTED = (
+    "Supported: Llama, Granite 3, 4 (dense) and SWA, Mistral, Qwen3 and GPT-BigCode for text; Granite Vision and "
+    "Mistral 3 for images; BERT, RoBERTa, XLM-RoBERTa and Qwen3 for embeddings; the first three for scores."
+)
+
+
+def architecture(config: Config) -> str:
+    names = config.get("architectures")
+    name = names[0] if isinstance(names, list) and names else None
+    if name not in (*GENERATORS, *VISION, *EMBEDDERS, *CLASSIFIERS):
+        raise Refusal(f"The architecture {name or 'that config.json leaves out'} is not supported. {SUPPORTED}")
+    return str(name)
+
+
+def text_config(config: Config) -> dict[str, Any]:
+    """The language model's part of a config, with one name for each size in every family."""
+    text = {name: value for name, value in (config.get("text_config") or config).items() if value is not None}
+    for name, other in (
+        ("hidden_size", "n_embd"),
+        ("num_hidden_layers", "n_layer"),
+        ("num_attention_heads", "n_head"),
+        ("max_position_embeddings", "n_positions"),
+        ("intermediate_size", "n_inner"),
+        ("intermediate_size", "shared_intermediate_size"),
+        ("hidden_act", "activation_function"),
+    ):
+        if other in text:
+            text[name] = text[other]
+    text.setdefault("intermediate_size", 4 * text["hidden_size"])
+    text.setdefault("head_dim", text["hidden_size"] // text["num_attention_heads"])
+    text.setdefault("num_key_value_heads", 1 if text.get("multi_query") else text["num_attention_heads"])
+    text["rope_type"] = text.get("rope_parameters", {}).get("rope_type", "default")
+    text["sliding_layers"] = [kind == "sliding_attention" for kind in text.get("layer_types", ())]
+    return text
+
+
+def is_fp8(config: Config) -> bool:
+    """Whether the checkpoint is FP8. Any other quantization is refused."""
+    if not (quantization := config.get("quantization_config")):
+        return False
+    groups = quantization.get("config_groups") or {}
+    weights = groups.get("group_0", {}).get("weights") or {}
+    found = quantization | weights | {"groups": len(groups)}
+    wanted: dict[str, tuple[Any, ...]] = {
+        "quant_method": ("compressed-tensors",),
+        "quantization_status": ("compressed",),
+        "groups": (1,),
+        "type": ("float",),
+        "num_bits": (8,),
+        "symmetric": (True,),
+        "dynamic": (False,),
+        "strategy": ("channel", "tensor"),
+    }
+    for name, values in wanted.items():
+        if found.get(name) not in values:
+            raise Refusal(
+                f"The checkpoint's quantization has {name}={found.get(name)!r}. Use an unquantized checkpoint, or "
+                "compressed-tensors FP8 with static weights scaled per channel or per tensor."
+            )
+    return True
+
+
+def decoder(text: Config) -> Family:
+    """The decoder's family. ibm-fms ignores what it does not know, so all such values are refused here."""
+    if (family := DECODERS.get(text["model_type"])) is None:
+        raise Refusal(f"The language model {text['model_type']} is not supported. {SUPPORTED}")
+    rope = text.get("rope_parameters", {})
+    layers = set(text.get("layer_types", ())) - {"attention", "full_attention", "sliding_attention"}
+    even = text["head_dim"] * text["num_attention_heads"] == text["hidden_size"]
+    faults = {
+        f"RoPE type {text['rope_type']!r}": text["rope_type"] not in ROPE_TYPES,
+        f"activation {text['hidden_act']!r}": text["hidden_act"] not in ACTIVATIONS,
+        "partial RoPE": rope.get("partial_rotary_factor", 1) != 1,
+        "a RoPE base for each layer": set(text.get("layer_rope_theta", ())) - {rope.get("rope_theta")},
+        "experts": text.get("num_local_experts") or text.get("num_experts"),
+        f"{', '.join(sorted(layers))} layers (Mamba or the like)": layers,
+        f"head_dim={text['head_dim']}": not even and not family.free_head_size,
+    }
+    faults |= {f"{name}={text.get(name)!r}": text.get(name) != value for name, value in family.requires.items()}
+    if found := [name for name, present in faults.items() if present]:
+        raise Refusal(
+            f"This {text['model_type']} model has {' and '.join(found)}, which we cannot compute. {SUPPORTED}"
+        )
+    return family
+
+
+def check_ranks(text: Config, ranks: int) -> None:
+    heads, kv_heads = text["num_attention_heads"], text["num_key_value_heads"]
+
+    def divides(n: int) -> bool:
+        return not (heads % n or text["intermediate_size"] % n or (kv_heads % n and n % kv_heads))
+
+    if not divides(ranks):
+        sizes = ", ".join(str(n) for n in range(1, 17) if divides(n))
+        raise Refusal(f"--tensor-parallel-size {ranks} does not divide this model's {heads} heads: use one of {sizes}.")
+
+
+def longest_context(text: Config) -> int:
+    """The most tokens for which we compute what the model defines."""
+    positions = text["max_position_embeddings"]
+    if text["model_type"] in ENCODERS:  # RoBERTa counts positions from after its pad id
+        return positions - first_position(text)
+    slides = any(text["sliding_layers"]) or not text["sliding_layers"]
+    if slides and not DECODERS[text["model_type"]].windowed:
+        return min(positions, text.get("sliding_window") or positions)
+    return positions
+
+
+def first_position(text: Config) -> int:
+    return text["pad_token_id"] + 1 if "roberta" in text["model_type"] else 0

@@ -1,0 +1,38 @@
+"""What a device can run in one call."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+BLOCK = 64  # tokens in a cache block, fixed by the card's compiler
+JUNK_BLOCK = 0  # takes the writes of padding; vLLM never hands it out
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A decoder's limits."""
+
+    context: int  # tokens in a request, prompt and reply together
+    seats: int  # requests under way at once
+    chunk: int  # prompt tokens in a step
+    rows: int  # decode rows in a step, drafts included
+    volume: int  # decode rows x the longest row's slots
+    blocks: int  # cache blocks, the junk block included
+    padded: bool  # a call is one whole chunk or one rectangle of decode rows, as on a card
+    min_rows: int = 1  # a narrower decode is filled with copies of its row
+
+
+class Shape(NamedTuple):
+    """One call of an encoder. With `padded`, every call has exactly one of these sizes."""
+
+    batch: int
+    length: int
+
+
+@dataclass(frozen=True)
+class PoolLimits:
+    """An encoder's limits."""
+
+    context: int
+    seats: int
+    tokens: int  # in a step
+    shapes: tuple[Shape, ...]  # none where sequences are packed with no padding

@@ -1,0 +1,131 @@
+"""Turn what the operator asked for, and left open, into limits that the device can hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.geometry import blocks_for, round_up, width
+from vllm_spyre.core.limits import BLOCK, Limits, PoolLimits, Shape
+from vllm_spyre.core.profiles import Setup
+
+GIB = 2**30
+CHUNK = 512
+CARD_CONTEXT, CARD_SEATS, CARD_VOLUME = 32768, 32, 131072  # the most that any known set-up compiles for
+UNLISTED_CONTEXT, UNLISTED_SLOTS = 3072, 3072 * 16  # what one card holds beside an 8B model
+CPU_CONTEXT, CPU_SEATS, CPU_CACHE = 32768, 32, 4 * GIB
+POOL_TOKENS = 4096  # in a card's encoder step; IBM's default shape, 8 x 512
+CPU_POOL_TOKENS = 1024  # activations of more leave the processor's cache
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Limits as given on the command line; None where left open."""
+
+    longest: int  # the model's own limit
+    context: int | None = None
+    seats: int | None = None
+    chunk: int | None = None
+    blocks: int | None = None
+    volume: int | None = None
+    drafts: int = 0
+
+    def __post_init__(self) -> None:
+        flags = {"max-model-len": self.context, "max-num-seqs": self.seats, "max-num-batched-tokens": self.chunk}
+        for flag, value in (flags | {"num-gpu-blocks-override": self.blocks}).items():
+            if value is not None and value < 1:
+                raise Refusal(f"--{flag} {value} is not valid: use a positive number.")
+        if self.context and self.context > self.longest:
+            raise Refusal(
+                f"--max-model-len {self.context} is more than this model allows here: use {self.longest} or less."
+            )
+
+
+def known_setup(asked: Asked, setups: Sequence[Setup]) -> Setup | None:
+    """The first set-up that agrees with all that was asked for."""
+    agreeing = (s for s in setups if asked.context in (None, s.context) and asked.seats in (None, s.seats))
+    return next(agreeing, None)
+
+
+def card_limits(asked: Asked, setups: Sequence[Setup], fp8: bool) -> Limits:
+    """`setups` are those known for this model on this many cards."""
+    setup = known_setup(asked, setups)
+    slots = max((s.context * s.seats for s in setups), default=UNLISTED_SLOTS)
+    usual = setup.context if setup else min(max((s.context for s in setups), default=0), slots // (asked.seats or 1))
+    context = asked.context or min(usual or UNLISTED_CONTEXT, asked.longest)
+    seats = asked.seats or (setup.seats if setup else max(1, min(slots // context, CARD_SEATS)))
+    if not setup and (context > CARD_CONTEXT or seats > CARD_SEATS):
+        raise Refusal(
+            f"A card takes at most --max-model-len {CARD_CONTEXT} and --max-num-seqs {CARD_SEATS}, "
+            f"not {context} and {seats}. Lower them, or list this set-up in VLLM_SPYRE_MODEL_CONFIG_FILE."
+        )
+    chunk = asked.chunk or CHUNK
+    if chunk % BLOCK:
+        raise Refusal(f"--max-num-batched-tokens {chunk} is the card's chunk size: use a multiple of {BLOCK}.")
+
+    # The count is compiled in, and must be a multiple of the batch size.
+    full = round_up(seats * blocks_for(context) + 1, seats)
+    most = max((s.blocks for s in setups if s.blocks), default=full)
+    blocks = (asked.blocks or (setup and setup.blocks) or min(full, most)) // seats * seats
+    volume = asked.volume or (setup and setup.volume) or min(width(context) * max(seats, 2), CARD_VOLUME)
+    return _checked(Limits(context, seats, chunk, seats, volume, blocks, padded=True, min_rows=2 if fp8 else 1))
+
+
+def cpu_limits(asked: Asked, block_bytes: int, spare: int) -> Limits:
+    """`spare` is the memory left beside the weights and the processes."""
+    room = spare // block_bytes - 1
+    if asked.blocks and asked.blocks - 1 > room:
+        raise Refusal(
+            f"A cache of {asked.blocks} blocks needs {asked.blocks * block_bytes / GIB:.1f} GiB, and "
+            f"{spare / GIB:.1f} GiB is left beside the model. Ask for a smaller cache, or raise the memory limit."
+        )
+    usable = asked.blocks - 1 if asked.blocks else room * 3 // 4
+    context = asked.context or min(asked.longest, CPU_CONTEXT, max(usable, 1) * BLOCK)
+    if not asked.blocks and blocks_for(context) > room:
+        raise Refusal(
+            f"A request of {context} tokens needs {blocks_for(context) * block_bytes / GIB:.2f} GiB of cache, and "
+            f"{spare / GIB:.2f} GiB is left beside the model. Lower --max-model-len, or raise the memory limit."
+        )
+    seats = asked.seats or CPU_SEATS
+    shared = min(seats * blocks_for(context), usable, CPU_CACHE // block_bytes)
+    blocks = asked.blocks or max(shared, blocks_for(context)) + 1
+    volume = asked.volume or max(CARD_VOLUME, width(context) * (1 + asked.drafts))
+    return _checked(Limits(context, seats, asked.chunk or CHUNK, seats + asked.drafts, volume, blocks, padded=False))
+
+
+def _checked(limits: Limits) -> Limits:
+    """Any request that is accepted must be able to finish on an idle engine."""
+    if limits.blocks <= (needed := blocks_for(limits.context)):
+        least = round_up(needed + 1, limits.seats if limits.padded else 1)
+        raise Refusal(
+            f"A cache of {limits.blocks} blocks cannot hold one request of {limits.context} tokens. "
+            f"Set --num-gpu-blocks-override to {least} or more, or lower --max-model-len."
+        )
+    if limits.volume < (least := limits.min_rows * width(limits.context)):
+        raise Refusal(
+            f"VLLM_DT_MAX_BATCH_TKV_LIMIT={limits.volume} cannot hold one request of {limits.context} tokens. "
+            f"Raise it to {least}, or lower --max-model-len."
+        )
+    return limits
+
+
+def pool_limits(asked: Asked, given: Sequence[Shape], setups: Sequence[Setup], card: bool) -> PoolLimits:
+    """`given` are the shapes that the operator set."""
+    longest = max((shape.length for shape in given), default=0)
+    if longest > width(asked.longest):
+        raise Refusal(
+            f"VLLM_SPYRE_WARMUP_PROMPT_LENS has {longest}, and this model takes {asked.longest} tokens. Lower it."
+        )
+    setup = known_setup(asked, setups)
+    usual = asked.context or (setup.context if setup else min(asked.longest, 8192))
+    context = min(asked.context or longest, longest, asked.longest) if given else min(usual, asked.longest)
+    if not card:
+        return PoolLimits(context, asked.seats or 256, asked.chunk or CPU_POOL_TOKENS, ())
+
+    if given or setup:
+        shapes = tuple(given) if given or not setup else (Shape(setup.seats, setup.context),)
+    else:  # few shapes, since each is compiled; most inputs are far shorter than the limit
+        lengths = {min(length, width(context)) for length in (128, 512, 2048, width(context))}
+        batches = (min(max(POOL_TOKENS // length, 1), asked.seats or POOL_TOKENS) for length in sorted(lengths))
+        shapes = tuple(map(Shape, batches, sorted(lengths)))
+    seats, tokens = max(s.batch for s in shapes), max(s.batch * s.length for s in shapes)
+    return PoolLimits(context, seats, tokens, shapes)

@@ -1,0 +1,82 @@
+"""Layers for the CPU that take few operations each, on weights packed once for the processor's matrix kernels."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+Product = Callable[[torch.Tensor], torch.Tensor]
+
+
+class Linear(nn.Module):
+    """One product in place of several layers that read the same input."""
+
+    def __init__(self, dtype: torch.dtype, *parts: Any) -> None:
+        super().__init__()
+        self.sizes = [len(part.weight) for part in parts]
+        weight = torch.cat([part.weight.to(dtype) for part in parts]) if parts[1:] else parts[0].weight.to(dtype)
+        bias = None if getattr(parts[0], "bias", None) is None else torch.cat([part.bias.to(dtype) for part in parts])
+        if not hasattr(parts[0], "weight_scale"):
+            self.forward = _product(weight, bias)  # type: ignore[method-assign]
+            return
+
+        # A CPU has no FP8 arithmetic. The values widen exactly, and their scales apply to the result in fp32.
+        scale = torch.cat([part.weight_scale.float().flatten().expand(len(part.weight)) for part in parts])
+        product, shift = _product(weight, None), torch.zeros(()) if bias is None else bias.float()
+        self.forward = lambda x: torch.addcmul(shift, product(x), scale).to(dtype)  # type: ignore[method-assign]
+
+
+def _product(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
+    if weight.dtype == torch.float32 and "fbgemm" in torch.backends.quantized.supported_engines and _is_narrow(weight):
+        # Decoding is bound by memory traffic. FBGEMM keeps weights in 16 bits and widens them in registers, so all
+        # arithmetic and every activation is still fp32.
+        with warnings.catch_warnings(action="ignore"):
+            narrow = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        multiply = torch.ops.quantized.linear_dynamic_fp16.default
+        return lambda x: multiply(x, narrow)
+    if torch.backends.mkldnn.is_available() and (
+        weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    ):
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
+        multiply = torch.ops.mkldnn._linear_pointwise.default
+        return lambda x: multiply(x, packed, bias, "none", [], "")
+    return lambda x: functional.linear(x, weight, bias)
+
+
+def _is_narrow(weight: torch.Tensor) -> bool:
+    """Whether 16 bits hold these weights, as they do those of a bf16 checkpoint, to within fp32's step at 0.5."""
+    return all(bool((rows.half().float() - rows).abs_().max() <= 2**-25) for rows in weight.split(256))
+
+
+class RmsNorm(nn.Module):
+    def __init__(self, dtype: torch.dtype, norm: Any) -> None:
+        super().__init__()
+        size = len(norm.weight)
+        weight, floor = norm.weight.float() * size**0.5, torch.tensor((norm.eps * size) ** 0.5)
+
+        def forward(x: torch.Tensor) -> torch.Tensor:
+            length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+            return (x / length.hypot_(floor)).mul_(weight).to(dtype)
+
+        self.forward = forward  # type: ignore[method-assign]
+
+
+class Projections(nn.Module):
+    """Queries, keys and values."""
+
+    def __init__(self, dtype: torch.dtype, unfused: Any) -> None:
+        super().__init__()
+        linear = Linear(dtype, unfused.query, unfused.key, unfused.value)
+        product, sizes, size = linear.forward, linear.sizes, unfused.head_dim
+        norms = [RmsNorm(dtype, unfused.q_norm), RmsNorm(dtype, unfused.k_norm)] if unfused.apply_norm_per_head else []
+
+        def forward(x: torch.Tensor, *_: Any) -> list[torch.Tensor]:
+            parts = list(product(x).split_with_sizes(sizes, -1))
+            for index, norm in enumerate(norms):
+                parts[index] = norm.forward(parts[index].unflatten(-1, (-1, size)))
+            return parts
+
+        self.forward = forward  # type: ignore[method-assign]

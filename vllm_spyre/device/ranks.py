@@ -1,0 +1,48 @@
+"""One process for each card: threads, the process group, and taking turns."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from vllm_spyre.core.deployment import Deployment
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "DT_PARALLEL_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def start(deployment: Deployment, rank: int, rendezvous: str) -> None:
+    if deployment.settings.update_thread_config:
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(deployment.threads)))
+        torch.set_num_threads(deployment.threads)
+    if deployment.on_card:
+        os.environ.update(deployment.card_defaults() | dict(os.environ) | deployment.card_variables())
+    if sys.byteorder == "big":
+        torch.serialization.set_default_load_endianness(torch.serialization.LoadEndianness.LITTLE)
+    if deployment.ranks == 1:
+        return
+
+    # All ranks share a host. Left alone, gloo listens on the address of the host's name.
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    timeout = timedelta(minutes=deployment.settings.gloo_timeout_minutes)
+    dist.init_process_group("gloo", rendezvous, timeout, deployment.ranks, rank)
+    torch._C._distributed_c10d._register_process_group("default", dist.group.WORLD)  # type: ignore[arg-type]
+    dist.all_reduce(torch.zeros(1))
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(deployment.ranks))
+
+
+@contextmanager
+def turn(at_once: int) -> Iterator[None]:
+    """Let `at_once` ranks into the block at a time, to save the host's memory. Zero lets all in."""
+    if not at_once or not dist.is_initialized():
+        yield
+        return
+    mine, turns = dist.get_rank() // at_once, -(-dist.get_world_size() // at_once)
+    for _ in range(mine):
+        dist.barrier()
+    yield
+    for _ in range(turns - mine):
+        dist.barrier()

@@ -1,0 +1,49 @@
+"""Rotary position tables, from transformers' own formulas. ibm-fms drops a config's RoPE scaling without a word."""
+
+from typing import Any
+
+import torch
+from transformers import PreTrainedConfig
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+
+def rotations(config: PreTrainedConfig, head_size: int, length: int) -> torch.Tensor:
+    """[length, head_size / 2] complex factors."""
+    rope = config.rope_parameters
+    if rope.get("rope_type", "default") == "default":
+        rates, gain = 1.0 / rope["rope_theta"] ** (torch.arange(0, head_size, 2).float() / head_size), 1.0
+    else:
+        rates, gain = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
+    angles = torch.outer(torch.arange(length).float(), rates)
+    return torch.complex(angles.cos() * gain, angles.sin() * gain)
+
+
+def overwrite(rotary: Any, config: PreTrainedConfig, head_size: int) -> None:
+    """Refill an ibm-fms table in place, which leaves the traced graph as it is. Widened heads hold zeros after."""
+    table = rotary.cached_freqs[None]
+    table = table[1] if isinstance(table, dict) else table
+    turn = rotations(config, head_size, len(table))
+    table[:, : head_size // 2] = torch.stack([turn.real, -turn.imag, turn.imag, turn.real], -1).unflatten(-1, (2, 2))
+
+
+class Rotary:
+    """Stands in for ibm-fms's position encoder on the CPU: one complex product, on a table read once a step."""
+
+    def __init__(self, config: PreTrainedConfig, head_size: int, length: int) -> None:
+        self._keys = self._queries = rotations(config, head_size, length)
+        if beta := config.rope_parameters.get("llama_4_scaling_beta"):
+            spans = torch.arange(length) // config.rope_parameters["original_max_position_embeddings"]
+            self._queries = self._keys * (1 + beta * spans.log1p()).unsqueeze(1)
+        self._turns = (self._queries, self._keys)
+
+    def seek(self, positions: torch.Tensor) -> None:
+        self._turns = (self._queries[positions].unsqueeze(2), self._keys[positions].unsqueeze(2))
+
+    def adjusted_qk(self, queries: torch.Tensor, keys: torch.Tensor, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        return _turned(queries, self._turns[0]), _turned(keys, self._turns[1])
+
+
+def _turned(heads: torch.Tensor, turn: torch.Tensor) -> torch.Tensor:
+    if heads.dtype == torch.float32:
+        return (heads.view(torch.complex64) * turn).view(torch.float32)
+    return _turned(heads.float(), turn).to(heads.dtype)
