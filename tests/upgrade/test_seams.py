@@ -100,12 +100,13 @@ class WorkerBase: ...
 }
 
 ADAPTER = """
+from dataclasses import dataclass
 from vllm import tools
 from vllm.core import Scheduler, WorkerBase
-from vllm.records import Batch  # BREAK vllm.records.Batch: It is in `vllm.batch`
+from vllm.records import Batch  # BREAK vllm.records.Batch: is in `vllm.batch`
 from vllm.records import Output, Params
 from vllm.tools import deleted  # BREAK vllm.tools.deleted: Gone
-from vllm.tools import moved  # BREAK vllm.tools.moved: It is in `vllm.helpers`
+from vllm.tools import moved  # BREAK vllm.tools.moved: is in `vllm.helpers`
 from vllm.tools import relaxed
 
 class Ours(Scheduler):  # BREAK Scheduler.drain: Abstract
@@ -119,7 +120,7 @@ class Ours(Scheduler):  # BREAK Scheduler.drain: Abstract
             request.lever = 2  # BREAK Request.lever: no longer uses it
             request.limit = 2  # BREAK Request.limit: read-only
             print(request.size)  # BREAK Request.size: now a function
-            print(request.count)  # REVIEW Request.count: now `int | None`
+            print(request.count)  # REVIEW Request.count: Its type gains `None`
         return super().schedule()
     def clip(self): ...  # BREAK Scheduler.clip: Perhaps it is `clip_end`
     def orphan(self): ...  # BREAK Scheduler.orphan: no longer uses it
@@ -132,6 +133,12 @@ class Ours(Scheduler):  # BREAK Scheduler.drain: Abstract
 class Worker(WorkerBase):  # REVIEW Worker.layouts: we lack it
     def tasks(self): ...
     def memory(self): ...  # BREAK Worker.memory: no longer calls it
+
+@dataclass
+class Longer(Output):
+    extra: int = 0
+
+Longer(ids=[], index={}, extra=1)  # BREAK Output.__init__: we pass `index`
 
 def step(batch: Batch, output: Output | None):
     print(output and output.ids)
@@ -148,12 +155,21 @@ def step(batch: Batch, output: Output | None):
 """
 
 SHIMS = """
-def shim(until): return lambda function: function
+from vllm.core import Scheduler
+def shim(until=None, condition=None): return lambda function: function
 
 @shim(until="2.1")
 def alias():
-    from vllm.tools import for_shim  # REVIEW vllm.tools.for_shim: Only a shim uses it
-    return "bridged"
+    from vllm.tools import for_shim  # NOTE vllm.tools.for_shim: Only the shim `alias` uses it
+    Scheduler.clip_end = lambda self: self.bridged()
+
+@shim(until="2.1")
+def patches_what_vllm_never_calls():
+    Scheduler.unheard_of = lambda self: self.clip()
+
+@shim(condition=lambda: True)
+def runs_on_every_version():
+    from vllm.tools import deleted  # BREAK vllm.tools.deleted: Gone
 
 @shim(until="2.0")
 def over():

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import moves, patches, program, say, shims, stage, trial, uses, wiring
+from . import moves, patches, program, say, shims, stage, survey, trial, wiring
 from .findings import Finding
 from .requirements import overrides_for
 from .source import Candidate
@@ -21,9 +21,11 @@ class Result:
 
 def seams(root: Path, pinned: Path, candidate: Path, version: str) -> tuple[list[Finding], int]:
     """Given two `vllm` folders, return what moved, and the number of places compared."""
-    old, new = program.analyse(root, pinned), program.analyse(root, candidate)
-    findings = shims.excused([*moves.compare(old, new), *wiring.compare(old, new)], root, version)
-    return findings, len({use.place for use in uses.find(old)})
+    old = survey.take(program.analyse(root, pinned))
+    new = program.analyse(root, candidate)
+    before, after = wiring.read(pinned), wiring.read(candidate)
+    findings = [*moves.compare(old, new), *wiring.compare(old, new, before, after)]
+    return shims.excused(findings, root, version, after.mentioned), len({use.place for use in old.uses})
 
 
 def check(root: Path, candidate: Candidate, work: Path) -> Result:

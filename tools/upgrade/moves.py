@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from mypy.nodes import MypyFile
-
 from . import signatures, symbols, uses
 from .findings import Finding, Level, Place
 from .program import Program
+from .survey import Survey
 from .symbols import Symbol
 from .uses import Use
 
@@ -17,14 +16,26 @@ LOSS = {
 }
 
 
-def successor(use: Use, old: Program, new: Program) -> str:
+def successor(use: Use, old: Survey, new: Program) -> str:
     """A hint: where the name is now, or a new name like it."""
     name = use.symbol.name
-    if use.how == "import" and (homes := symbols.homes(new, name)):
-        return f" It is in `{homes[0]}`."
-    before, after = symbols.scope(old, use.symbol.owner), symbols.scope(new, use.symbol.owner)
-    similar = get_close_matches(name, set(after.names) - set(before.names), 1, 0.5) if before and after else []
+    if use.how == "import" and (homes := symbols.homes(new, name, use.through)):
+        return f" One of that name is in `{homes[0]}`."
+    before, after = old.members.get(use.symbol.owner), symbols.scope(new, use.symbol.owner)
+    similar = get_close_matches(name, set(after.names) - before, 1, 0.5) if before and after else []
     return f" Perhaps it is `{similar[0]}`." if similar else ""
+
+
+def alternatives(annotation: str) -> list[str]:
+    """The members of a union. One that holds a union itself stays whole."""
+    members, depth = [""], 0
+    for character in annotation:
+        depth += (character == "[") - (character == "]")
+        if character == "|" and not depth:
+            members.append("")
+        else:
+            members[-1] += character
+    return [member.strip() for member in members]
 
 
 def changes(use: Use, now: Symbol) -> Iterator[tuple[Level, str]]:
@@ -46,38 +57,41 @@ def changes(use: Use, now: Symbol) -> Iterator[tuple[Level, str]]:
             faults = list(signatures.override_faults(use.ours.parameters, was.parameters, now.parameters))
         if faults:
             yield Level.BREAK, f"The signature changed: {'; '.join(faults)}."
-        elif difference := signatures.difference(was.parameters, now.parameters):
+        elif difference := signatures.difference(*map(signatures.named, (was.parameters, now.parameters))):
             yield Level.REVIEW, f"The signature {difference}. Our use still fits."
-    if was.type != now.type and "Any" not in (was.type, now.type) and was.kind == now.kind:
-        what = "result" if was.kind == "function" else "type"
-        yield Level.REVIEW, f"Its {what} was `{was.type}`, and is now `{now.type}`."
+    known_types = "Any" not in (was.type, now.type) and was.kind == now.kind
+    if known_types and (difference := signatures.difference(alternatives(was.type), alternatives(now.type))):
+        yield Level.REVIEW, f"Its {'result' if was.kind == 'function' else 'type'} {difference}."
 
 
-def follow(use: Use, new: Program) -> Symbol | None:
+def counterpart(use: Use, after: list[Use]) -> Symbol | None:
+    """What the same expression means in the candidate. A value of a union type has one meaning for each class."""
+    same = [other for other in after if other.key == use.key]
+    return max(same, key=lambda other: other.through == use.through).symbol if same else None
+
+
+def follow(use: Use, old: Survey, new: Program) -> Symbol | None:
     """Find the symbol by name, so that one lost import does not hide what else changed behind it."""
-    if use.how == "import":
-        return None
-    scope = symbols.scope(new, use.through)
-    if found := scope and symbols.member(scope, use.symbol.name):
-        return found
-    if use.call and (scope is None or isinstance(scope, MypyFile)) and (homes := symbols.homes(new, use.symbol.name)):
-        return symbols.member(new.modules[homes[0]], use.symbol.name) if "__" not in use.symbol.name else None
-    return None
+    name = use.symbol.name
+    if use.through not in old.modules:
+        scope = symbols.scope(new, use.through)
+        return symbols.member(scope, name) if scope else None
+    homes = symbols.homes(new, name, use.through) if use.call else []
+    return symbols.member(new.modules[homes[0]], name) if homes else None
 
 
-def lost(use: Use, old: Program, new: Program) -> Finding:
+def lost(use: Use, old: Survey, new: Program) -> Finding:
     symbol = use.symbol
     if use.through not in old.modules and not symbols.scope(new, use.through):
         return Finding(Level.BREAK, use.through, "Gone.", use.place)  # one row for the class, not one for each member
     return Finding(Level.BREAK, symbol.title, LOSS.get(use.how, "Gone.") + successor(use, old, new), use.place)
 
 
-def unfinished(old: Program, new: Program) -> Iterator[Finding]:
+def unfinished(old: Survey, new: Program) -> Iterator[Finding]:
     """Abstract methods that are new to our classes."""
-    before = {info.fullname: dict(info.abstract_attributes) for _, info in uses.subclasses(old)}
     for file, info in uses.subclasses(new):
         for name, _ in info.abstract_attributes:
-            if name not in before.get(info.fullname, {}) and (symbol := symbols.member(info, name)):
+            if name not in old.abstract.get(info.fullname, ()) and (symbol := symbols.member(info, name)):
                 text = f"Abstract, and `{info.name}` does not define it."
                 yield Finding(Level.BREAK, symbol.title, text, Place(file, info.line))
 
@@ -91,20 +105,20 @@ def adopted(use: Use) -> Iterator[Finding]:
             yield Finding(Level.BREAK, use.symbol.title, f"New, and {fault}.", use.place)
 
 
-def compare(old: Program, new: Program) -> Iterator[Finding]:
-    before, after = uses.find(old), {use.key: use for use in uses.find(new)}
+def compare(old: Survey, new: Program) -> Iterator[Finding]:
+    before, after = old.uses, uses.find(new)
     for use in before:
-        if now := (after[use.key].symbol if use.key in after else follow(use, new)):
+        if now := counterpart(use, after) or follow(use, old, new):
             for level, text in changes(use, now):
                 yield Finding(level, use.symbol.title, text, use.place)
         else:
             yield lost(use, old, new)
     known = {use.key for use in before}
-    for use in after.values():
+    for use in after:
         if use.key not in known:
             yield from adopted(use)
     yield from unfinished(old, new)
-    imported = {(use.place, use.symbol.name) for use in (*before, *after.values()) if use.how == "import"}
+    imported = {(use.place, use.symbol.name) for use in (*before, *after) if use.how == "import"}
     for place, module, name in uses.imports(new):
         if (place, name) not in imported and not (module in new.modules and "__getattr__" in new.modules[module].names):
             yield Finding(Level.BREAK, f"{module}.{name}", "In neither version.", place)

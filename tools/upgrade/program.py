@@ -22,7 +22,6 @@ RECORD_LIBRARIES = ("msgspec", "pydantic")
 
 @dataclass(frozen=True)
 class Program:
-    vllm: Path  # the package's folder
     modules: dict[str, MypyFile]
     types: dict[Expression, Type]  # of our expressions
     ours: dict[str, MypyFile]  # by path from the project's root
@@ -56,4 +55,4 @@ def analyse(root: Path, vllm: Path) -> Program:
     names = [Path(str(source.path)).relative_to(root).as_posix() for source in sources]
     ours = {name: result.files[source.module] for name, source in zip(names, sources)}
     syntax = {name: ast.parse(source.text or "") for name, source in zip(names, sources)}
-    return Program(vllm, result.files, result.types, ours, syntax)
+    return Program(result.files, result.types, ours, syntax)

@@ -1,37 +1,51 @@
-"""Allow for the plugin's shims, which exist to differ between versions."""
+"""Allow for the plugin's `@shim(until=...)` functions, which exist to differ between versions."""
 
 import ast
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from .findings import Finding, Level
+from .findings import Finding, Level, Place
 
 FILE = "vllm_spyre/adapter/shims.py"
 
 
-def bridges(root: Path, version: str) -> dict[str, str]:
-    """Each word in a `@shim(until=...)` function that this version runs, with the function's name."""
-    text, words = (root / FILE).read_text(), {}
-    for node in (node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)):
-        for decorator in node.decorator_list:
-            until = re.match(r"shim\(.*until='([\d.]+)'", ast.unparse(decorator))
-            if until and Version(version).release[:2] < Version(until[1]).release[:2]:
-                code = node.body[1:] if ast.get_docstring(node) else node.body
-                words |= dict.fromkeys(re.findall(r"\w+", "\n".join(map(ast.unparse, code))), node.name)
-    return words
+@dataclass(frozen=True)
+class Shim:
+    name: str
+    until: str
+    places: set[Place]
+    names: set[str]  # the attributes and strings in it
+    patched: set[str]  # the attributes that it assigns
+
+    def holds(self, version: str, mentioned: set[str]) -> bool:
+        """Whether it runs on this vLLM, and vLLM uses what it patches."""
+        return Version(version) < Version(self.until) and self.patched <= mentioned
 
 
-def excused(findings: list[Finding], root: Path, version: str) -> list[Finding]:
-    words = bridges(root, version)
+def read(root: Path) -> Iterator[Shim]:
+    for function in (node for node in ast.parse((root / FILE).read_text()).body if isinstance(node, ast.FunctionDef)):
+        if until := re.search(r"shim\(.*until='([\d.]+)'", " ".join(map(ast.unparse, function.decorator_list))):
+            attributes = [node for node in ast.walk(function) if isinstance(node, ast.Attribute)]
+            strings = {str(node.value) for node in ast.walk(function) if isinstance(node, ast.Constant)}
+            places = {Place(FILE, line) for line in range(function.lineno, (function.end_lineno or 0) + 1)}
+            patched = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+            yield Shim(function.name, until[1], places, strings | {node.attr for node in attributes}, patched)
+
+
+def excused(findings: list[Finding], root: Path, version: str, mentioned: set[str]) -> list[Finding]:
+    """Lower the breaks that are inside a shim, or that a shim bridges."""
+    shims = list(read(root))
 
     def judge(finding: Finding) -> Finding:
-        if finding.level is Level.BREAK and finding.place and finding.place.file == FILE:
-            return replace(finding, level=Level.REVIEW, text=f"{finding.text} Only a shim uses it here.")
-        if finding.level is Level.BREAK and (shim := words.get(finding.subject.rpartition(".")[2])):
-            return replace(finding, level=Level.NOTE, text=f"{finding.text} The shim `{shim}` bridges it.")
+        for shim in shims if finding.level is Level.BREAK else []:
+            if finding.place in shim.places:
+                return replace(finding, level=Level.NOTE, text=f"{finding.text} Only the shim `{shim.name}` uses it.")
+            if finding.subject.rpartition(".")[2] in shim.names and shim.holds(version, mentioned):
+                return replace(finding, level=Level.NOTE, text=f"{finding.text} The shim `{shim.name}` bridges it.")
         return finding
 
     return [judge(finding) for finding in findings]

@@ -53,8 +53,8 @@ def override_faults(ours: Parameters, old: Parameters, new: Parameters) -> Itera
     yield from shifted(len(positional(ours)), old, new)
 
 
-def difference(old: Parameters, new: Parameters) -> str:
+def difference(old: list[str], new: list[str]) -> str:
     """The change in words, or nothing."""
-    gained = [f"`{name}`" for name in named(new) if name not in named(old)]
-    lost = [f"`{name}`" for name in named(old) if name not in named(new)]
+    gained = [f"`{name}`" for name in new if name not in old]
+    lost = [f"`{name}`" for name in old if name not in new]
     return "; ".join(f"{verb} {', '.join(names)}" for verb, names in (("gains", gained), ("loses", lost)) if names)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 
 from mypy.nodes import ArgKind, Decorator, FuncDef, MypyFile, OverloadedFuncDef, SymbolNode, TypeInfo, Var
 from mypy.types import CallableType
@@ -37,7 +38,7 @@ def in_vllm(fullname: str) -> bool:
 
 def short(annotation: object) -> str:
     """A type without its modules, so that a class which only moved reads the same."""
-    return re.sub(r"\b(?:\w+\.)+", "", str(annotation or "Any"))
+    return re.sub(r"\b(?:\w+\.)+|, fallback=[\w.]+", "", str(annotation or "Any"))
 
 
 def describe(owner: str, name: str, node: SymbolNode | None) -> Symbol:
@@ -69,13 +70,14 @@ def member(scope: MypyFile | TypeInfo, name: str) -> Symbol | None:
     return None
 
 
-def homes(program: Program, name: str) -> list[str]:
-    """The vLLM modules that define this name."""
-    return sorted(
+def homes(program: Program, name: str, near: str) -> list[str]:
+    """The vLLM modules that define this name, those most like the module `near` first."""
+    found = [
         module
-        for module, tree in program.modules.items()
+        for module, tree in sorted(program.modules.items())
         if in_vllm(module) and (entry := tree.names.get(name)) and entry.fullname == f"{module}.{name}"
-    )
+    ]
+    return sorted(found, key=lambda module: -SequenceMatcher(None, module, near).ratio())
 
 
 def scope(program: Program, fullname: str) -> MypyFile | TypeInfo | None:
@@ -83,7 +85,7 @@ def scope(program: Program, fullname: str) -> MypyFile | TypeInfo | None:
     if fullname in program.modules:
         return program.modules[fullname]
     module, _, name = fullname.rpartition(".")
-    for home in (module, *homes(program, name)):
+    for home in (module, *homes(program, name, module)):
         entry = program.modules[home].names.get(name) if home in program.modules else None
         if entry and isinstance(entry.node, TypeInfo):
             return entry.node

@@ -24,7 +24,7 @@ class Call:
 @dataclass(frozen=True)
 class Use:
     place: Place
-    column: int
+    column: int  # where the expression ends
     how: str  # import, read, set, call or override
     through: str  # the vLLM module or class by which we reach it
     symbol: Symbol
@@ -84,8 +84,10 @@ def callees(program: Program, callee: nodes.Expression) -> list[tuple[Scope, str
 
 
 def is_ours(scope: Scope, name: str) -> bool:
+    """The constructor generated for a record of ours is not: most of its fields are the base's."""
     holder = scope.get_containing_type_info(name) if isinstance(scope, nodes.TypeInfo) else scope
-    return holder is not None and not in_vllm(holder.fullname)
+    entry = holder.names.get(name) if holder and not in_vllm(holder.fullname) else None
+    return entry is not None and not entry.plugin_generated
 
 
 def in_expressions(program: Program, file: str) -> Iterator[Use]:
@@ -104,7 +106,7 @@ def in_expressions(program: Program, file: str) -> Iterator[Use]:
         ):
             if found := reach(scope, name):
                 how = "call" if call else "set" if (node.line, node.column, name) in stores else "read"
-                yield Use(Place(file, node.line), node.column, how, *found, call)
+                yield Use(Place(file, node.line), node.end_column or 0, how, *found, call)
 
 
 def subclasses(program: Program) -> Iterator[tuple[str, nodes.TypeInfo]]:
@@ -112,8 +114,9 @@ def subclasses(program: Program) -> Iterator[tuple[str, nodes.TypeInfo]]:
     for file, tree in program.ours.items():
         for entry in tree.names.values():
             info = entry.node
-            own = isinstance(info, nodes.TypeInfo) and info.module_name == tree.fullname
-            if own and isinstance(info, nodes.TypeInfo) and any(in_vllm(base.fullname) for base in info.mro):
+            if not isinstance(info, nodes.TypeInfo) or info.module_name != tree.fullname:
+                continue
+            if any(in_vllm(base.fullname) for base in info.mro):
                 yield file, info
 
 

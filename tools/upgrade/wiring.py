@@ -8,6 +8,7 @@ from pathlib import Path
 from . import uses
 from .findings import Finding, Level, Place
 from .program import Program
+from .survey import Survey
 
 # An attribute that is not being assigned, or a name in quotes.
 MENTION = re.compile(r"""\.(\w+)\b(?! =[^=]|: [^\n]* = )|["'](\w+)["']""")
@@ -31,13 +32,12 @@ def read(vllm: Path) -> Wiring:
     return wiring
 
 
-def compare(old: Program, new: Program) -> Iterator[Finding]:
-    before, after = read(old.vllm), read(new.vllm)
+def compare(old: Survey, new: Program, before: Wiring, after: Wiring) -> Iterator[Finding]:
     hooks = [use for use in uses.find(new) if use.how in ("override", "set")]
     for use in hooks:
         if use.symbol.name in before.mentioned - after.mentioned:
             yield Finding(Level.BREAK, use.symbol.title, "Still defined, but vLLM no longer uses it.", use.place)
-    declared = {use.symbol.name for use in (*hooks, *uses.find(old)) if use.how == "override"}
+    declared = {use.symbol.name for use in (*hooks, *old.uses) if use.how == "override"}
     for file, info in uses.subclasses(new):
         if not any(base.name == "WorkerBase" for base in info.mro):
             continue
