@@ -57,7 +57,13 @@ def llama_cpp(precision: str, suite: Suite, setup: Setup) -> Command:
     folder, source = peer("llama.cpp", setup), checkpoint(suite.model, setup)
     gguf = folder / f"{'-'.join(source.parts[-3:])}-{precision}.gguf"
     if not gguf.exists():
-        convert = [sys.executable, folder / "source/convert_hf_to_gguf.py", source, "--outtype", precision]
+        convert: list[str | Path] = [
+            sys.executable,
+            folder / "source/convert_hf_to_gguf.py",
+            source,
+            "--outtype",
+            precision,
+        ]
         subprocess.run([*convert, "--outfile", gguf.with_suffix(".part")], check=True)
         gguf.with_suffix(".part").rename(gguf)
     assert suite.limits, "llama.cpp runs only the generation suites"
@@ -82,6 +88,7 @@ def command(server: str, suite: Suite, setup: Setup) -> Command:
     backend = "sendnn" if suite.simulated else "eager"
     if server == IBM:
         env |= {"SENDNN_INFERENCE_DYNAMO_BACKEND": backend} | ({} if suite.limits else IBM_POOLING)
+        env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}  # it wants both even with one rank
         return Command([str(peer(IBM, setup) / "venv/bin/vllm"), "serve", *words], env)
     if server == NGRAM:
         words += ["--speculative-config", json.dumps(DRAFTS)]

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Build a peer in an environment of its own: peers.sh ibm|llama.cpp FOLDER
+# The benchmarks run it on first use, with the project's python3 and uv first on PATH.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 mkdir -p "$2"
@@ -8,21 +9,18 @@ export PYTHON=$folder/venv/bin/python
 
 # The plugin supports vLLM up to 0.28. triton and torchvision are left out: their wheels need CUDA.
 build_ibm() {
-  {
-    grep ^TORCH_VERSION= "$root/requirements/pins.env"
-    echo VLLM_VERSION=0.28.0
-    echo VLLM_SHA256=ac96dd0ec5be9c13f2aa4bfb50498c4727110406f6e4980b58a4097e4d18634a
-  } >"$folder/pins.env"
-  export PINS=$folder/pins.env
-  "$root/tools/install.sh" locked runtime build
+  source "$root/requirements/pins.env"
   "$root/tools/install.sh" torch
-  "$root/tools/install.sh" vllm-source "$folder/vllm"
+  printf '%s\n' VLLM_VERSION=0.28.0 VLLM_SHA256=ac96dd0ec5be9c13f2aa4bfb50498c4727110406f6e4980b58a4097e4d18634a \
+    >"$folder/pins.env"
+  PYTHON=python3 PINS=$folder/pins.env "$root/tools/install.sh" vllm-source "$folder/vllm"
   # Not through install.sh, which would apply our patches to the peer's vLLM.
   VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=0.28.0 CARGO=false RUSTC=false \
-    "$PYTHON" -m pip install --quiet --no-deps --no-build-isolation "$folder/vllm"
-  printf '%s\n' torch torchvision triton vllm >"$folder/excludes.txt"
-  uv pip install --quiet --python "$PYTHON" --compile-bytecode --excludes "$folder/excludes.txt" \
-    sendnn-inference==2.6.3 -r "$folder/vllm/requirements/common.txt"
+    python3 -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$folder" "$folder/vllm"
+  printf '%s\n' torchvision triton >"$folder/excludes.txt"
+  echo "torch==$TORCH_VERSION" >"$folder/overrides.txt"
+  uv pip install --quiet --python "$PYTHON" --excludes "$folder/excludes.txt" --overrides "$folder/overrides.txt" \
+    sendnn-inference==2.6.3 "$folder"/vllm-*.whl
 }
 
 # The Python binding's source archive carries all of llama.cpp. Packaged builds use no native instructions.

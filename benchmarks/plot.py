@@ -27,9 +27,9 @@ def panel(axes: Axes, runs: list[Run]) -> None:
         bars = axes.bar(places, heights, width, color=COLOURS.get(server), label=NAMES.get(server, server))
         axes.bar_label(bars, fmt="{:.3g}", fontsize=8)
     if suite.simulated:
-        limits = [summary(grouped(runs, "workload")[name,], "limit, tokens/s") for name in workloads]
-        edges = [[place + side for place in range(len(workloads))] for side in (-0.45, 0.45)]
-        axes.hlines(limits, *edges, colors="black", linestyles="dotted", label="the simulator's limit")
+        limits = [float(summary(grouped(runs, "workload")[name,], "limit, tokens/s") or 0) for name in workloads]
+        left, right = ([place + side for place in range(len(workloads))] for side in (-0.45, 0.45))
+        axes.hlines(limits, left, right, colors="black", linestyles="dotted", label="the simulator's limit")
     subtitle = "a timing model, not a real card" if suite.simulated else Path(runs[0].model).name
     axes.set_title(f"{suite.title}\n{subtitle}", fontsize=10)
     axes.set_ylabel(f"simulated {headline}" if suite.simulated else headline)
