@@ -51,6 +51,7 @@ def _arguments(given: EngineArgs, deployment: Deployment) -> EngineArgs:
     args.max_model_len, args.max_num_seqs = limits.context, limits.seats
     args.enforce_eager = True  # of vLLM's own compiler
     args.async_scheduling = False  # a call to the device blocks, so there is nothing to overlap
+    args.mm_device_do_normalize = False  # the vision tower takes pixels as transformers prepares them
     args.allowed_media_domains = given.allowed_media_domains or [NO_DOMAIN]
     if isinstance(limits, Limits):
         args.scheduler_cls = "vllm_spyre.adapter.scheduler.SpyreScheduler"

@@ -3,13 +3,15 @@
 It would otherwise import its own implementation, which never runs here, in a subprocess that doubles start-up.
 """
 
-from functools import cache
+from importlib import import_module
 from typing import Any
 
 from torch import nn
 from vllm import ModelRegistry
 
 from vllm_spyre.core import families
+
+VISION_MODULE = "vllm_spyre.adapter.vision_models"
 
 
 class _Description(nn.Module):
@@ -40,9 +42,16 @@ class Classifier(Embedder):
     score_type = "cross-encoder"
 
 
-@cache
 def register() -> None:
     kinds = dict.fromkeys(families.GENERATORS, Generator) | dict.fromkeys(families.EMBEDDERS, Embedder)
     kinds |= dict.fromkeys(families.CLASSIFIERS, Classifier) | {"Qwen3Model": CausalEmbedder}
     for architecture, kind in kinds.items():
         ModelRegistry.register_model(architecture, kind)
+    for architecture in families.VISION:
+        ModelRegistry.register_model(architecture, f"{VISION_MODULE}:{architecture}")
+
+
+def load(architecture: str) -> None:
+    """Import a vision class here, where the engine inherits it, and not in that subprocess."""
+    if architecture in families.VISION:
+        ModelRegistry.register_model(architecture, getattr(import_module(VISION_MODULE), architecture))

@@ -1,6 +1,8 @@
 """vLLM's hooks for a platform."""
 
 import math
+import os
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from vllm.platforms.interface import Platform, PlatformEnum
@@ -45,6 +47,15 @@ class SpyrePlatform(Platform):
         """The block size is the card's."""
 
     @classmethod
+    def validate_environ(cls, hard_fail: bool) -> None:
+        """Start-up reports on the variables that are ours, so vLLM need not call them unknown."""
+        from vllm import envs
+
+        ours = (name for name in os.environ if name.startswith(("VLLM_SPYRE_", "VLLM_DT_")))
+        envs.environment_variables.update({name: partial(os.getenv, name) for name in ours})
+        super().validate_environ(hard_fail)
+
+    @classmethod
     def pre_register_and_update(cls, parser: "FlexibleArgumentParser | None" = None) -> None:
         if parser is not None:
             cls.serving = True
@@ -78,7 +89,8 @@ def _faults(params: "SamplingParams") -> dict[str, Any]:
 def install() -> None:
     from vllm.platforms import current_platform
 
-    from vllm_spyre.adapter import shims
+    from vllm_spyre.adapter import models, shims
 
     if isinstance(current_platform, SpyrePlatform):
         shims.apply()
+        models.register()

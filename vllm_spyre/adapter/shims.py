@@ -5,6 +5,9 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, wraps
+from importlib import import_module
+from importlib.resources import files
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -23,14 +26,17 @@ class Shim:
     patch: Callable[[], None]
     until: str | None  # the first vLLM without the need
     condition: Callable[[], bool] | None  # true while the need lasts; read by the test, not at start-up
+    at_start: bool  # else its user calls it
 
 
 SHIMS: list[Shim] = []
 
 
-def shim(until: str | None = None, condition: Callable[[], bool] | None = None) -> Callable[[Callable], Callable]:
+def shim(
+    until: str | None = None, condition: Callable[[], bool] | None = None, at_start: bool = True
+) -> Callable[[Callable], Callable]:
     def register(patch: Callable[[], None]) -> Callable[[], None]:
-        SHIMS.append(Shim(patch, until, condition))
+        SHIMS.append(Shim(patch, until, condition, at_start))
         return patch
 
     return register
@@ -39,7 +45,7 @@ def shim(until: str | None = None, condition: Callable[[], bool] | None = None) 
 @cache
 def apply() -> None:
     for entry in SHIMS:
-        if entry.until is None or versions.vllm() < Version(entry.until):
+        if entry.at_start and (entry.until is None or versions.vllm() < Version(entry.until)):
             entry.patch()
 
 
@@ -66,6 +72,36 @@ def decide_before_config() -> None:
 def skip_accelerator_caches() -> None:
     """vLLM empties them at shutdown on every platform but its own CPU one, and torch raises with no accelerator."""
     torch.accelerator.empty_cache = torch.accelerator.empty_host_cache = lambda: None
+
+
+@shim(
+    condition=lambda: ".image_processing_pixtral " in (files("vllm") / "model_executor/models/pixtral.py").read_text(),
+    at_start=False,
+)
+def preprocess_without_torchvision() -> None:
+    """vLLM imports Pixtral's torchvision processor by name. transformers has a twin for Pillow.
+
+    torchvision is not an option: it is tied to one torch, which on a card is the vendor's, and it bundles CUDA.
+    """
+    if find_spec("torchvision"):
+        return
+    pixtral = "transformers.models.pixtral"
+    sys.modules[f"{pixtral}.image_processing_pixtral"] = import_module(f"{pixtral}.image_processing_pil_pixtral")
+    processor = import_module(f"{pixtral}.processing_pixtral").PixtralProcessor
+    for package in ("transformers", pixtral):
+        vars(import_module(package))["PixtralProcessor"] = processor
+
+
+@shim(
+    condition=lambda: (
+        "config.position_embedding_type" in (files("vllm") / "model_executor/models/config.py").read_text()
+    )
+)
+def skip_jina_config() -> None:
+    """vLLM checks each XLM-RoBERTa for Jina's variant through a field that transformers 5 no longer writes."""
+    from vllm.model_executor.models.config import MODELS_CONFIG_MAP
+
+    MODELS_CONFIG_MAP.pop("XLMRobertaModel", None)
 
 
 @shim(until="0.36")

@@ -85,8 +85,9 @@ class Survey:
         fp8 = families.is_fp8(raw)
         if fp8 and not (find_spec("fms_mo") and find_spec("torchao")):
             raise Refusal(f"An FP8 model needs fms-model-optimizer: {FP8_INSTALL}")
+        models.load(name)
         model = self._model_config()
-        self.text = text = families.text_config(model.hf_config.to_dict())
+        text = families.text_config(model.hf_config.to_dict())
         pooling = model.runner_type == "pooling"
         self._check_family(name, text, pooling, fp8)
         self._add("model", "ok", f"{name}{', FP8' if fp8 else ''}, for {'pooling' if pooling else 'generation'}.")
@@ -140,7 +141,6 @@ class Survey:
         self.deployment = deployment
 
     def _model_config(self) -> ModelConfig:
-        models.register()
         probe = copy.copy(self.args)
         probe.max_model_len, probe.dtype, probe.config_format = None, "float32", "hf"
         try:

@@ -26,7 +26,8 @@ class Family:
     config: str
     fields: Mapping[str, str]  # ibm-fms's field -> transformers', beyond those that all families share
     adapter: str = ""  # the weight adapter, where it is not the module's own
-    constants: Mapping[str, Any] = field(default_factory=dict)
+    # For what `fields` leaves open. A pad id shows in the graph, so it is the one that ibm-fms's own loader sets.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
     requires: Config = field(default_factory=dict)  # values that ibm-fms assumes
     free_head_size: bool = False  # heads need not divide the hidden size
     windowed: bool = False  # it computes sliding windows; others serve contexts up to the window
@@ -34,20 +35,21 @@ class Family:
 
 DECODERS = {
     "llama": Family("llama", "LLaMA", "LLaMAConfig", BIASES),
-    "granite": Family("granite", "Granite", "GraniteConfig", GRANITE),
+    "granite": Family("granite", "Granite", "GraniteConfig", GRANITE, defaults={"pad_id": 0}),
     "granitemoehybrid": Family(
         "granite_moe_hybrid",
         "GraniteMoeHybrid",
         "GraniteConfig",
         GRANITE,
+        defaults={"pad_id": 100256},
         requires={"position_embedding_type": "rope"},
     ),
     "granite_swa": Family(
         "granite_swa",
         "GraniteSWA",
         "GraniteSWAConfig",
-        GRANITE | {"window_length": "sliding_window", "is_swa_layer": "sliding_layers"},
-        constants={"pad_id": None},
+        GRANITE | {"pad_id": "pad_token_id", "window_length": "sliding_window", "is_swa_layer": "sliding_layers"},
+        defaults={"pad_id": None},
         windowed=True,
     ),
     "mistral": Family("mistral", "Mistral", "MistralConfig", {"head_dim": "head_dim"}, free_head_size=True),
@@ -69,7 +71,7 @@ DECODERS = {
         "GPTBigCodeConfig",
         {"ln_eps": "layer_norm_epsilon"},
         # ibm-fms drops the position of any token with its pad id, and the default, 0, is a real token.
-        constants={"pad_id": -1},
+        defaults={"pad_id": -1},
         requires={"multi_query": True, "scale_attn_weights": True},
     ),
 }

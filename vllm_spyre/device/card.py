@@ -90,7 +90,7 @@ class CardDecoder:
 
     def _forward(self, inputs: torch.Tensor, **arguments: Any) -> tuple[torch.Tensor, Any]:
         logits, cache = self.model(inputs, **arguments)
-        return logits.to(dtype=torch.float32), cache  # on the card, which spares a lossy step through fp16
+        return logits.float(), cache  # on the card, which spares a lossy step through fp16
 
     def _placeholders(self) -> list[tuple[Any, Any]]:
         """The cache is on the card. These tensors only give the compiler its size."""

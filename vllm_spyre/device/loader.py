@@ -78,11 +78,12 @@ def _fields(deployment: Deployment, family: families.Family, config: families.Co
     fields = {ours: text[theirs] for ours, theirs in (SHARED_FIELDS | dict(family.fields)).items() if theirs in text}
     # ibm-fms multiplies the ratio back and rounds down, which can lose a unit without the nudge.
     fields |= {"hidden_grow_factor": text["intermediate_size"] / text["hidden_size"] + 1e-9, "multiple_of": 1}
-    fields |= {"fused_weights": False, "p_dropout": 0.0, **family.constants}
+    fields |= {"fused_weights": False, "p_dropout": 0.0}
+    fields = dict(family.defaults) | fields
     if "rope_parameters" in fields:
         fields["rope_parameters"] = {"llama_4_scaling_beta": 0} | fields["rope_parameters"]
     if deployment.on_card and config["model_type"] == "llava_next" and family.module == "granite":
-        fields["head_dim"] = max(text["head_dim"], CARD_HEAD_SIZE)
+        fields |= {"head_dim": max(text["head_dim"], CARD_HEAD_SIZE), "pad_id": -1}
     if not deployment.on_card and "rope_parameters" in text:
         fields["max_expected_seq_len"] = 1  # the CPU has its own table
     if deployment.fp8:

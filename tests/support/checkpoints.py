@@ -1,0 +1,189 @@
+"""Tiny checkpoints with random weights, large enough that a wrong position or scale changes the logits."""
+
+import json
+import shutil
+
+import torch
+import transformers as hf
+from safetensors.torch import load_file, save_file
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STORY = (
+    "The lighthouse keeper woke before dawn and climbed the stairs to check the lamp. A storm had passed in the night, "
+    "and the beach was covered with seaweed and broken planks. He wrote the weather in his log, made a pot of tea, and "
+    "watched a small fishing boat come round the point. Its sail was torn, so he put on his coat and went down to the "
+    "harbour to help. The fisherman told him that the wind had turned at midnight, and that he had steered by the light. "
+)
+SIZES = {
+    "vocab_size": 49152,
+    "hidden_size": 64,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 8192,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 2,
+}
+GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.2, "logits_scaling": 2.0}
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 128}
+YARN = {"factor": 64.0, "original_max_position_embeddings": 128, "beta_fast": 32.0, "beta_slow": 1.0}
+ENCODER = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+ROBERTA = ENCODER | {"vocab_size": 50265, "max_position_embeddings": 514, "type_vocab_size": 1}
+TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
+GRID = [[32, 32], [32, 64], [64, 32], [96, 96]]
+
+
+def rope(kind, theta=10000.0, **more):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": theta, **more}}
+
+
+def text(family, **changes):
+    return getattr(hf, f"{family}Config")(**SIZES | changes)
+
+
+def ministral(**changes):
+    scaling = rope("yarn", llama_4_scaling_beta=0.1, mscale=1.0, mscale_all_dim=1.0, **YARN)
+    return text("Ministral3", head_dim=32, **scaling, **changes)
+
+
+def mistral3(language):
+    tower = hf.PixtralVisionConfig(**TOWER, head_dim=16, image_size=192)
+    return hf.Mistral3Config(
+        text_config=language, vision_config=tower, image_token_index=49152, tie_word_embeddings=False
+    )
+
+
+CONFIGS = {
+    "llama": lambda: text("Llama", intermediate_size=200, **rope("default", 100000.0)),
+    "llama3": lambda: text("Llama", attention_bias=True, mlp_bias=True, **rope("llama3", **LLAMA3)),
+    "granite": lambda: text("Granite", tie_word_embeddings=True, **GRANITE),
+    "granite4": lambda: text(
+        "GraniteMoeHybrid",
+        vocab_size=100352,
+        num_local_experts=0,
+        num_experts_per_tok=0,
+        shared_intermediate_size=96,
+        layer_types=["attention"] * 2,
+        position_embedding_type="rope",
+        mamba_n_heads=8,
+        **GRANITE,
+    ),
+    "granite-swa": lambda: text("GraniteSWA", sliding_window=48, tie_word_embeddings=True, **GRANITE),
+    "mistral": lambda: text("Mistral", head_dim=128, sliding_window=None),
+    "ministral3": ministral,
+    "qwen3": lambda: text("Qwen3", head_dim=128, tie_word_embeddings=True),
+    "qwen3-yarn": lambda: text("Qwen3", head_dim=32, **rope("yarn", **YARN)),
+    "gpt-bigcode": lambda: hf.GPTBigCodeConfig(
+        vocab_size=49152, n_embd=64, n_layer=2, n_head=4, n_positions=2048, bos_token_id=1, eos_token_id=2
+    ),
+    # The two below have ibm-fms's defaults, as had the models from which IBM's fingerprints were taken.
+    "plain-granite": lambda: text(
+        "Granite", vocab_size=100352, intermediate_size=128, max_position_embeddings=131072, tie_word_embeddings=True
+    ),
+    "plain-swa": lambda: text("GraniteSWA", sliding_window=128, tie_word_embeddings=True),
+    "llava-next": lambda: hf.LlavaNextConfig(
+        text_config=text("Granite", vocab_size=49156, tie_word_embeddings=True),
+        vision_config=hf.SiglipVisionConfig(**TOWER, image_size=32),
+        image_token_index=49152,
+        image_grid_pinpoints=GRID,
+        vision_feature_layer=[-2, -1],
+        vision_feature_select_strategy="full",
+        tie_word_embeddings=True,
+    ),
+    "mistral3": lambda: mistral3(text("Mistral", vocab_size=49156, head_dim=128, sliding_window=None)),
+    "mistral3-yarn": lambda: mistral3(ministral(vocab_size=49156)),
+}
+POOLERS = {
+    "roberta": (hf.AutoModel, lambda: hf.RobertaConfig(**ROBERTA), "cls_token"),
+    "xlm-roberta": (hf.AutoModel, lambda: hf.XLMRobertaConfig(**ROBERTA), "mean_tokens"),
+    "qwen3-embedder": (hf.AutoModelForCausalLM, CONFIGS["qwen3"], "lasttoken"),
+    "xlm-reranker": (hf.AutoModelForSequenceClassification, lambda: hf.XLMRobertaConfig(**ROBERTA, num_labels=1), None),
+}
+
+
+def build(name, folder):
+    tokenizer = hf.AutoTokenizer.from_pretrained(SMOL)
+    kind, make, pooling = POOLERS.get(name) or (hf.AutoModelForCausalLM, CONFIGS[name], None)
+    config = make()
+    if pooling:
+        _pooling_files(folder, pooling)
+    if hasattr(config, "vision_config"):
+        kind = hf.AutoModelForImageTextToText
+        _processor_files(folder, config, tokenizer)
+    torch.manual_seed(0)
+    model = kind.from_config(config)
+    for weight_name, weight in model.named_parameters():
+        scales = weight.dim() == 1 and weight_name.endswith("weight")
+        weight.data.normal_(1.0 if scales else 0.0, 0.12)
+    model.to(torch.bfloat16).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def copy(source, folder):
+    return shutil.copytree(source, folder, dirs_exist_ok=True)
+
+
+def quantize(source, folder, scale_type=torch.float32):
+    """A compressed-tensors FP8 copy: weights scaled per channel, activations per token."""
+    weights = load_file(copy(source, folder) / "model.safetensors")
+    for name in [name for name in weights if name.endswith("_proj.weight")]:
+        scale = (weights[name].float().abs().amax(1, keepdim=True) / 448).to(scale_type)
+        weights[name] = (weights[name].float() / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+        weights[f"{name}_scale"] = scale
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    fp8 = {"num_bits": 8, "type": "float", "symmetric": True}
+    group = {
+        "targets": ["Linear"],
+        "weights": fp8 | {"strategy": "channel", "dynamic": False},
+        "input_activations": fp8 | {"strategy": "token", "dynamic": True},
+        "output_activations": None,
+    }
+    quantization = {"quant_method": "compressed-tensors", "format": "float-quantized", "ignore": ["lm_head"]}
+    quantization |= {"quantization_status": "compressed", "config_groups": {"group_0": group}}
+    edit_config(folder, quantization_config=quantization)
+    return folder
+
+
+def edit_config(folder, **changes):
+    _write(folder / "config.json", json.loads((folder / "config.json").read_text()) | changes)
+
+
+def edit_weights(folder, change):
+    weights = load_file(folder / "model.safetensors")
+    change(weights)
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+
+
+def _pooling_files(folder, mode):
+    parts = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]
+    _write(
+        folder / "modules.json",
+        [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in parts],
+    )
+    _write(folder / "1_Pooling/config.json", {f"pooling_mode_{mode}": True})
+
+
+def _processor_files(folder, config, tokenizer):
+    if config.model_type == "llava_next":
+        name, tokens, square = "LlavaNext", {"image_token": "<image>"}, {"height": 32, "width": 32}
+        image = {"size": square, "crop_size": square, "image_grid_pinpoints": GRID}
+        whole = {"vision_feature_select_strategy": "full", "num_additional_image_tokens": 0}
+    else:
+        name, image, whole = "Pixtral", {"size": {"longest_edge": 192}, "patch_size": 8}, {"spatial_merge_size": 2}
+        tokens = {"image_token": "[IMG]", "image_break_token": "[IMG_BREAK]", "image_end_token": "[IMG_END]"}
+    tokenizer.add_special_tokens({"additional_special_tokens": list(tokens.values())})
+    tokenizer.chat_template = (
+        "{% for message in messages %}{% for part in message['content'] %}"
+        f"{{{{ '{tokens['image_token']}' if part['type'] == 'image' else part['text'] }}}}"
+        "{% endfor %}{% endfor %}"
+    )
+    named = {"processor_class": f"{name}Processor"}
+    _write(folder / "preprocessor_config.json", named | image | {"image_processor_type": f"{name}ImageProcessor"})
+    _write(folder / "processor_config.json", named | whole | tokens | {"patch_size": 8})
+
+
+def _write(path, value):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(value))
