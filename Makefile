@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALL := PYTHON=$(abspath $(BIN))/python tools/install.sh
 
 .DEFAULT_GOAL := help
-.PHONY: help install serve lint test lock
+.PHONY: help install serve lint test soak lock
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -40,6 +40,9 @@ lint: install ## Run ruff on all code and mypy on the source
 
 test: lint ## Run lint, types and tests
 	$(BIN)/pytest --ignore tests/smoke
+
+soak: install ## Send 20,000 requests to the simulated card, a third of them dropped (REQUESTS=)
+	$(BIN)/python -m tests.server.soak $(REQUESTS)
 
 lock: install ## Remake requirements/lock.txt from requirements/*.in
 	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && \

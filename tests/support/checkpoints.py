@@ -82,7 +82,7 @@ CONFIGS = {
     "plain-granite": lambda: text(
         "Granite", vocab_size=100352, intermediate_size=128, max_position_embeddings=131072, tie_word_embeddings=True
     ),
-    "plain-swa": lambda: text("GraniteSWA", sliding_window=128, tie_word_embeddings=True),
+    "plain-swa": lambda: text("GraniteSWA", intermediate_size=128, sliding_window=128, tie_word_embeddings=True),
     "llava-next": lambda: hf.LlavaNextConfig(
         text_config=text("Granite", vocab_size=49156, tie_word_embeddings=True),
         vision_config=hf.SiglipVisionConfig(**TOWER, image_size=32),

@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM
 from vllm import LLM, SamplingParams
 
 CARD = Path(__file__).parents[1] / "card"
+EDGES = (1, 2, 63, 64, 65, 127, 128, 129, 191, 192, 193, 256, 257, 320, 400, 449)  # of blocks and chunks
 SMALL = {"max_model_len": 512, "max_num_seqs": 4, "max_num_batched_tokens": 128}
 
 

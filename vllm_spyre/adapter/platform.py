@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,7 @@ class SpyrePlatform(Platform):
     simple_compile_backend = "eager"
 
     serving = False  # vLLM's command line is in use, not `LLM`
+    context = sys.maxsize
 
     @classmethod
     def get_device_name(cls, device_id: int = 0) -> str:
@@ -58,8 +60,25 @@ class SpyrePlatform(Platform):
     @classmethod
     def pre_register_and_update(cls, parser: "FlexibleArgumentParser | None" = None) -> None:
         if parser is not None:
+            from vllm_spyre.adapter import shims
+
+            shims.fail_with_the_engine()
             cls.serving = True
             parser.set_defaults(**SERVER_DEFAULTS)
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
+        """All else was decided before the config was made: see `config.create`."""
+        if vllm_config.model_config is not None:
+            cls.context = vllm_config.model_config.max_model_len
+
+    def get_max_output_tokens(self, prompt_len: int) -> int:
+        from vllm.exceptions import VLLMValidationError
+
+        if prompt_len >= self.context:  # vLLM would blame a max_tokens of 0, which nobody sent
+            message = f"The prompt's {prompt_len} tokens leave no room for a reply in the context of {self.context}."
+            raise VLLMValidationError(message, parameter="prompt")
+        return self.context - prompt_len
 
     @classmethod
     def validate_request(cls, processed_inputs: "EngineInput", params: "SamplingParams | PoolingParams") -> None:

@@ -1,6 +1,5 @@
 """Every patch to vLLM or torch, each with what ends it. A test fails once one is no longer needed."""
 
-import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,9 +11,7 @@ from typing import Any
 
 import torch
 from packaging.version import Version
-from vllm.distributed import parallel_state
 from vllm.engine.arg_utils import EngineArgs
-from vllm.platforms.interface import Platform
 
 from vllm_spyre.adapter.platform import SpyrePlatform
 from vllm_spyre.core import versions
@@ -42,6 +39,10 @@ def shim(
     return register
 
 
+def _source(path: str) -> str:
+    return (files("vllm") / path).read_text()
+
+
 @cache
 def apply() -> None:
     for entry in SHIMS:
@@ -49,7 +50,7 @@ def apply() -> None:
             entry.patch()
 
 
-@shim(condition=lambda: "EngineArgs" not in inspect.getsource(Platform))
+@shim(condition=lambda: "EngineArgs" not in _source("platforms/interface.py"))
 def decide_before_config() -> None:
     """No platform hook sees the arguments, so none can tell a limit that was given from a default."""
     upstream = EngineArgs.create_engine_config
@@ -68,14 +69,14 @@ def decide_before_config() -> None:
     EngineArgs.create_engine_config = create_engine_config
 
 
-@shim(condition=lambda: "torch.accelerator.empty_cache()" in inspect.getsource(parallel_state))
+@shim(condition=lambda: "torch.accelerator.empty_cache()" in _source("distributed/parallel_state.py"))
 def skip_accelerator_caches() -> None:
     """vLLM empties them at shutdown on every platform but its own CPU one, and torch raises with no accelerator."""
     torch.accelerator.empty_cache = torch.accelerator.empty_host_cache = lambda: None
 
 
 @shim(
-    condition=lambda: ".image_processing_pixtral " in (files("vllm") / "model_executor/models/pixtral.py").read_text(),
+    condition=lambda: ".image_processing_pixtral " in _source("model_executor/models/pixtral.py"),
     at_start=False,
 )
 def preprocess_without_torchvision() -> None:
@@ -92,16 +93,32 @@ def preprocess_without_torchvision() -> None:
         vars(import_module(package))["PixtralProcessor"] = processor
 
 
-@shim(
-    condition=lambda: (
-        "config.position_embedding_type" in (files("vllm") / "model_executor/models/config.py").read_text()
-    )
-)
+@shim(condition=lambda: "config.position_embedding_type" in _source("model_executor/models/config.py"))
 def skip_jina_config() -> None:
     """vLLM checks each XLM-RoBERTa for Jina's variant through a field that transformers 5 no longer writes."""
     from vllm.model_executor.models.config import MODELS_CONFIG_MAP
 
     MODELS_CONFIG_MAP.pop("XLMRobertaModel", None)
+
+
+@shim(condition=lambda: "exit(" not in _source("entrypoints/launchers/api_server/entry.py"), at_start=False)
+@cache
+def fail_with_the_engine() -> None:
+    """vLLM's server exits with 0 when its engine dies, which a supervisor takes for a job well done."""
+    from vllm.entrypoints.launchers.api_server import entry
+
+    upstream = entry.serve_http
+
+    @wraps(upstream)
+    async def serve_http(app: Any, *args: Any, **kwargs: Any) -> Any:
+        state = app.state
+        closing = await upstream(app, *args, **kwargs)
+        if state.engine_client.errored and not state.draining:
+            await closing
+            sys.exit("vllm-spyre: The engine died. The log above has the cause, if it left one.")
+        return closing
+
+    entry.serve_http = serve_http
 
 
 @shim(until="0.36")
