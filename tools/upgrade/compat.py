@@ -35,23 +35,24 @@ def build(root: Path, version: str, venv: Path) -> None:
         run(*UV_INSTALL, f"--python={python}", "--no-build-isolation", staged.wheel(), "--editable", root)
 
 
-def test(root: Path, venv: Path, port: int, logs: Path) -> None:
-    env = {**os.environ, "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    pytest = [str(venv / "bin/python"), "-m", "pytest", "-q"]
-    subprocess.run([*pytest, *TESTS], cwd=root, env=env, check=True)
+def pytest(root: Path, venv: Path, *tests: str, **env: str) -> bool:
+    env = {**os.environ, **env, "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.run([venv / "bin/python", "-m", "pytest", "-q", *tests], cwd=root, env=env).returncode == 0
+
+
+def serves(root: Path, venv: Path, port: int, logs: Path) -> bool:
     log = logs / f"compat-{venv.name}.log"
     say(f"Serving {SMOLLM}; the log is {log}")
     with running(Command([str(venv / "bin/vllm-spyre"), "serve", SMOLLM], {}), port, log):
-        env["SMOKE_URL"] = f"http://127.0.0.1:{port}"
-        subprocess.run([*pytest, "tests/smoke"], cwd=root, env=env, check=True)
+        results = str(logs.resolve() / f"compat-{venv.name}")  # or one version's JUnit file would replace the other's
+        return pytest(root, venv, "tests/smoke", SMOKE_URL=f"http://127.0.0.1:{port}", ARTIFACT_DIR=results)
 
 
 def passes(root: Path, version: str, port: int, logs: Path) -> bool:
     venv = root / ".venv-compat" / version
     try:
         build(root, version, venv)
-        test(root, venv, port, logs)
-    except (Stop, Failed, subprocess.CalledProcessError) as error:
+        return all([pytest(root, venv, *TESTS), serves(root, venv, port, logs)])  # a failure does not skip the rest
+    except (Stop, Failed) as error:
         say(str(error))
         return False
-    return True
