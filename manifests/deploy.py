@@ -125,7 +125,10 @@ def smoke(settings: Settings) -> None:
         raise Refused("For llm-d, run `make smoke` with the gateway's address.")
     pod = ready_pod(settings)
     env = {**os.environ, "SMOKE_BACKEND": "eager" if settings.overlay == "cpu" else "sendnn", "SMOKE_TOKEN": ""}
-    if KEY_SECRET in json.dumps(pod["spec"]["containers"]):
+    containers = json.dumps(pod["spec"]["containers"])
+    if chunks := re.findall(r"--max-num-batched-tokens\W+(\d+)", containers):
+        env["SMOKE_CHUNK"] = chunks[-1]
+    if KEY_SECRET in containers:
         env["SMOKE_TOKEN"] = base64.b64decode(get(settings, "secret", KEY_SECRET)[0]["data"]["key"]).decode()
     command = [kubectl_program(), "port-forward", "--namespace", settings.namespace, pod["metadata"]["name"], ":8000"]
     # A file, not a pipe: kubectl prints a line for each connection, and would block once a pipe was full.

@@ -17,6 +17,8 @@ STAMP = "vllm-spyre/revision"
 DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 WITH_LLM_D = {"llm-d", "api-key", "compile-cache"}
 PATTERNS = {
+    # llm-d passes flags through a shell, and KServe through a template.
+    "FLAGS": (r"--[\w=.,:/@+ -]+", "server flags, such as --max-num-seqs=8, with no quotes or brackets"),
     "IMAGE": (r"\w[\w.:/@-]*", "an image that the cluster can pull, such as quay.io/you/vllm-spyre:0.1.0"),
     "NAMESPACE": (DNS_LABEL, "a namespace's name: up to 63 letters, digits and dashes"),
     "PULL_SECRET": (r"[a-z0-9][a-z0-9.-]*", "a Secret's name"),
@@ -93,7 +95,7 @@ class Settings:
 def service(settings: Settings, *more_components: str) -> str:
     """Return the YAML of one example, its runtime and its components."""
     names = sorted(settings.components.union(more_components), key=lambda name: (name != "llm-d", name))
-    patches = []
+    patches = [_patch("InferenceService", "/spec/predictor/model/args/-", f) for f in settings.get("FLAGS", "").split()]
     if uri := settings.get("STORAGE_URI", ""):
         patches.append(_patch("InferenceService", "/spec/predictor/model/storageUri", uri))
     example: dict[str, Any] = {"resources": [MANIFESTS / "examples" / settings.example], "patches": patches}

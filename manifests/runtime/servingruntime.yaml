@@ -26,7 +26,7 @@ spec:
     - name: kserve-container
       image: vllm-spyre
       args:
-        - --model=/mnt/models
+        - /mnt/models
         - --port=8000
         - --served-model-name={{.Name}}
         - --shutdown-timeout=120
@@ -35,8 +35,7 @@ spec:
         # Named, so that a pod with no card or the wrong image fails and never serves from the CPU.
         - {name: VLLM_SPYRE_DYNAMO_BACKEND, value: sendnn}
         - {name: HF_HUB_OFFLINE, value: "1"}
-        # Both outlast the startup probe, so that only the probe ends a slow compile.
-        - {name: VLLM_ENGINE_READY_TIMEOUT_S, value: "3900"}
+        # Longer than the startup probe, so that only the probe ends a slow compile.
         - {name: VLLM_SPYRE_GLOO_TIMEOUT_MINUTES, value: "65"}
       ports:
         - {containerPort: 8000, protocol: TCP}

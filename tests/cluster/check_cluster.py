@@ -14,12 +14,12 @@ import yaml
 
 from manifests import render
 from tests.cluster import kserve
-from tests.image.support import ROOT, junit, output, run
+from tests.image.support import ROOT, SMALL, junit, output, run
 
 NAMESPACE = "validation"
 OVERLAYS, EXAMPLES, COMPONENTS = map(render.choices, ("overlays", "examples", "components"))
 TOGETHER = [",".join(set(COMPONENTS) - {"llm-d"}), ",".join(render.WITH_LLM_D)]
-JOB = {"PYTHON": sys.executable, "EXAMPLE": "smollm2"}
+JOB = {"PYTHON": sys.executable, "EXAMPLE": "smollm2", "FLAGS": " ".join(SMALL)}
 
 
 def get(*what):
@@ -137,7 +137,7 @@ def test_alerts(tmp_path):
 
 
 def test_deploy_redeploy_and_undeploy(controller):
-    settings = ["NAMESPACE= Serving ", "EXAMPLE=smollm2"]
+    settings = ["NAMESPACE= Serving ", "EXAMPLE=smollm2", f"FLAGS={JOB['FLAGS']}"]
     run("make", "deploy", *settings, "COMPONENTS=keda,network-policy", "WAIT=900")
     [first] = get("pods", "--namespace=serving")
     metrics = output(

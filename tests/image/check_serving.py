@@ -12,8 +12,10 @@ from safetensors.torch import load_file, save_file
 
 from tests.image.support import (
     CHAT_MODEL,
+    CHUNK,
     HARDENED,
     ROOT,
+    SMALL,
     container,
     copy_model,
     free_port,
@@ -24,7 +26,6 @@ from tests.image.support import (
     smoke,
 )
 
-SMALL = ("--max-model-len=2048", "--max-num-seqs=4")
 TOKEN = "pa$$ 'word"
 OVERTAKING = "test_a_short_prompt_goes_between_the_chunks_of_a_long_one"
 
@@ -36,7 +37,8 @@ def model(tmp_path_factory):
 
 class TestOnTheCpu:
     @pytest.fixture(scope="class")
-    def server(self, model):
+    @classmethod
+    def server(cls, model):
         options = [f"--env=VLLM_API_KEY={TOKEN}", "--env=VLLM_PORT=tcp://127.0.0.1:8000"]
         with container(image("Dockerfile.ubi"), model, "--model=/mnt/models", options=options) as found:
             yield found
@@ -85,7 +87,7 @@ def test_smoke_fails_on_random_weights(tmp_path):
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     run("chmod", "-R", "a+rX", folder)
     with container(image("Dockerfile.ubi"), folder, "/mnt/models", *SMALL) as (_, url):
-        passed, failed = smoke(url, tmp_path, check=False)
+        passed, failed = smoke(url, tmp_path, check=False, SMOKE_CHUNK=CHUNK)
     assert "test_a_request_shows_in_the_metrics" in passed, "the server itself should work"
     assert {"test_completion", "test_chat", "test_streaming", "test_logprobs", OVERTAKING} <= failed
 
@@ -111,15 +113,15 @@ def test_the_cpu_job_runs_inside_the_image(model, tmp_path):
     if certificate := os.environ.get("PIP_CERT"):
         options += [f"--volume={certificate}:/ca.pem:ro", "--env=PIP_CERT=/ca.pem"]
     options += ["--env=MODEL=/mnt/models", f"--env=PORT={free_port()}", "--env=ARTIFACT_DIR=/artifacts"]
-    options += ["--entrypoint=/src/prow/smoke-test-cpu.sh"]
-    run("podman", "run", "--rm", *HARDENED, *mounts, *options, image("Dockerfile.ubi"))
+    options += [f"--env=SMOKE_CHUNK={CHUNK}", "--entrypoint=/src/prow/smoke-test-cpu.sh"]
+    run("podman", "run", "--rm", *HARDENED, *mounts, *options, image("Dockerfile.ubi"), *SMALL)
     passed, failed = junit(tmp_path / "junit_smoke.xml")
     assert "test_chat" in passed and not failed
 
 
 def test_smoke_on_the_simulated_card(model, tmp_path):
     with container(image("Containerfile.spyre"), model, "--model=/mnt/models", *SMALL) as (name, url):
-        assert OVERTAKING in smoke(url, tmp_path, SMOKE_BACKEND="sendnn")[0]
+        assert OVERTAKING in smoke(url, tmp_path, SMOKE_BACKEND="sendnn", SMOKE_CHUNK=CHUNK)[0]
         log = output("podman", "exec", name, "cat", "/tmp/etc/card.log")
     events = [json.loads(line)["event"] for line in log.splitlines()]
     assert events.count("compile") == 2 and set(events) == {"compile", "prefill", "decode"}

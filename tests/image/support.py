@@ -19,6 +19,9 @@ from huggingface_hub import snapshot_download
 ROOT = Path(__file__).resolve().parents[2]
 STAND_IN = "localhost/vllm-spyre-stand-in"
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The simulated card runs every padded chunk in fp16 on the CPU, which is slow at the usual 512 tokens.
+CHUNK = 128
+SMALL = (f"--max-num-batched-tokens={CHUNK}", "--max-model-len=512", "--max-num-seqs=4")
 BASES = {
     "Dockerfile.ubi": {"BASE_IMAGE": f"{STAND_IN}:ubi-minimal", "BUILD_IMAGE": f"{STAND_IN}:ubi"},
     "Containerfile.spyre": {"BASE_IMAGE": f"{STAND_IN}:spyre", "BUILD_IMAGE": ""},

@@ -20,6 +20,7 @@ def test_settings_forgive_spaces_case_and_line_ends():
         ("NAMESPACE", "--all-namespaces", "Set NAMESPACE"),
         ("OVERLAY", "../runtime", "Choose from: cpu, spyre"),
         ("OVERLAY", "cpu spyre", "Choose from: cpu, spyre"),
+        ("FLAGS", "--seed=$(id)", "Set FLAGS"),
         ("EXAMPLE", "gpt", "granite-8b"),
         ("COMPONENTS", "keda,nope", "compile-cache"),
         ("COMPONENTS", "llm-d,keda", "leave out keda"),

@@ -5,6 +5,7 @@ import yaml
 
 from manifests.render import MANIFESTS, choices
 from tests.cluster import kserve
+from vllm_spyre import ENVIRONMENT
 
 
 def load(path):
@@ -29,7 +30,7 @@ def container(pod):
 
 @pytest.fixture
 def flags(container):
-    return dict(argument.split("=", 1) for argument in container["args"])
+    return dict(argument.split("=", 1) for argument in container["args"][1:])
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def parser():
 
 def test_the_server_accepts_the_flags(parser, container):
     parsed, unknown = parser.parse_known_args(container["args"])
-    assert not unknown and parsed.model == "/mnt/models"
+    assert not unknown and parsed.model_tag == "/mnt/models"
 
 
 def test_one_port_serves_probes_and_metrics(pod, container, flags):
@@ -63,7 +64,7 @@ def test_time_budgets_nest(pod, container, flags):
     env, annotations = {item["name"]: item["value"] for item in container["env"]}, pod["metadata"]["annotations"]
     start = container["startupProbe"]["periodSeconds"] * container["startupProbe"]["failureThreshold"]
     assert start >= 3600
-    assert int(env["VLLM_ENGINE_READY_TIMEOUT_S"]) > start
+    assert int((ENVIRONMENT | env)["VLLM_ENGINE_READY_TIMEOUT_S"]) > start
     assert int(env["VLLM_SPYRE_GLOO_TIMEOUT_MINUTES"]) * 60 > start
     assert int(annotations["serving.knative.dev/progress-deadline"].removesuffix("s")) > start
     stop = int(container["lifecycle"]["preStop"]["exec"]["command"][-1]) + int(flags["--shutdown-timeout"])

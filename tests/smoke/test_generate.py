@@ -77,7 +77,7 @@ def test_logprobs(server):
 
 
 def test_concurrent_prompts_get_their_own_answers(server):
-    lengths = {"banana": 40, "tiger": 150, "piano": server.chunk + 70, "garden": 2 * server.chunk + 70}
+    lengths = {"banana": 40, "tiger": 100, "piano": server.chunk + 70, "garden": 2 * server.chunk + 70}
     prompts = [recall_prompt(server, word, tokens) for word, tokens in lengths.items()]
     with ThreadPoolExecutor(len(prompts)) as pool:
         texts = [choice["text"] for choice in pool.map(lambda prompt: recall(server, prompt), prompts)]
