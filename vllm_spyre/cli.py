@@ -1,5 +1,6 @@
 """The `vllm-spyre` command."""
 
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -27,6 +28,7 @@ def main() -> int:
         return 2
 
     prepare_environment()
+    gc.set_threshold(100_000)  # at the default, a fifth of start-up goes to scanning modules that are all alive
     if "VLLM_PLUGINS" in os.environ:
         os.environ["VLLM_PLUGINS"] = _plugins()
     try:

@@ -28,7 +28,7 @@ def test_the_whole_context_is_usable_and_hits_equal_misses(tiny, card_log):
         prompt = tokens(320)
         for blocks in range(6):
             llm.reset_prefix_cache()
-            replies(llm, [prompt[: 64 * blocks] + [9]])
+            replies(llm, [[*prompt[: 64 * blocks], 9]])
             (result,) = generate(llm, [prompt])
             assert result.num_cached_tokens == 64 * min(blocks, 4)
             assert list(result.outputs[0].token_ids) == greedy(prompt, 4)

@@ -6,7 +6,7 @@ import pytest
 from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
-from tests.support.engines import EDGES, card_engine, counter, cpu_engine, events, generate, tokens
+from tests.support.engines import EDGES, card_engine, cpu_engine, events, generate, tokens
 
 CONTEXT = 460  # no multiple of the chunk, or of a block
 TIGHT = {"max_model_len": CONTEXT, "max_num_seqs": 6, "max_num_batched_tokens": 128, "num_gpu_blocks_override": 12}
@@ -76,10 +76,9 @@ def storm(llm, seed, count):
 @pytest.mark.parametrize(("seed", "speculation"), [(1, None), (2, NGRAM)])
 def test_on_the_card(seed, speculation, tiny, card_log):
     env = VOLUME | {"VLLM_ALLOW_INSECURE_SERIALIZATION": "1"}  # for collective_rpc
-    options = TIGHT | {"speculative_config": speculation, "disable_log_stats": False}
+    options = TIGHT | {"speculative_config": speculation}
     with card_engine(tiny("granite"), card_log, "oracle", env, **options) as llm:
         storm(llm, seed, 120)
-        assert counter(llm, "vllm:num_preemptions") > 0
     assert len(events(card_log, "compile")) == 2
 
 

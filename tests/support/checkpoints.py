@@ -12,7 +12,7 @@ STORY = (
     "The lighthouse keeper woke before dawn and climbed the stairs to check the lamp. A storm had passed in the night, "
     "and the beach was covered with seaweed and broken planks. He wrote the weather in his log, made a pot of tea, and "
     "watched a small fishing boat come round the point. Its sail was torn, so he put on his coat and went down to the "
-    "harbour to help. The fisherman told him that the wind had turned at midnight, and that he had steered by the light. "
+    "harbour to help. The fisherman told him that the wind had turned at midnight, and that he steered by the light. "
 )
 SIZES = {
     "vocab_size": 49152,

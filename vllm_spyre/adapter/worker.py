@@ -14,7 +14,8 @@ from vllm_spyre.adapter.config import deployment_of
 from vllm_spyre.adapter.outputs import StepOutput
 from vllm_spyre.core.board import Board, Stopwatch
 from vllm_spyre.core.limits import BLOCK, Limits, PoolLimits
-from vllm_spyre.device import ranks
+from vllm_spyre.device import memory, ranks
+from vllm_spyre.device.threads import Threads
 
 if TYPE_CHECKING:
     from vllm_spyre.adapter.generate import Generation
@@ -31,6 +32,7 @@ class SpyreWorker(WorkerBase):
         self.deployment = deployment_of(self.vllm_config)
         self.board = Board(self.deployment.board if self.rank == 0 else None)
         ranks.start(self.deployment, self.rank, self.distributed_init_method)
+        self.threads = Threads(adapt=not self.deployment.on_card and self.deployment.settings.update_thread_config)
         np.random.seed(self.model_config.seed % 2**32)  # requests with no seed draw one from here
 
     def load_model(self, *, load_dummy_weights: bool = False) -> None:
@@ -76,6 +78,7 @@ class SpyreWorker(WorkerBase):
     def compile_or_warm_up_model(self) -> CompilationTimes:
         began = time.perf_counter()
         self.runner.warm_up()
+        memory.settle()
         self.board.beat()
         return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
 
@@ -83,6 +86,7 @@ class SpyreWorker(WorkerBase):
         return tuple(self.runner.tasks)
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> StepOutput | None:
+        self.threads.adapt()
         return self.runner.execute(scheduler_output)
 
     def sample_tokens(self, grammar_output: GrammarOutput | None) -> StepOutput:

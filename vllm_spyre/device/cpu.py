@@ -8,7 +8,7 @@ from transformers import PreTrainedConfig
 
 from vllm_spyre.core.geometry import Span
 from vllm_spyre.core.limits import Limits
-from vllm_spyre.device import attention, layers, memory
+from vllm_spyre.device import attention, layers
 from vllm_spyre.device.pictures import Embed
 from vllm_spyre.device.rope import Rotary
 
@@ -33,7 +33,6 @@ class CpuDecoder:
         body.dec_norm = _norm(dtype, body.dec_norm)
         for block in body.layers:
             self._fuse(block, dtype)
-        memory.release_freed()
 
     def warm_up(self, embed: Embed | None) -> None:
         """Kernels are generated at their first use."""

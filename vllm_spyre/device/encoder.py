@@ -11,7 +11,7 @@ from transformers import AttentionInterface, AutoModel, AutoModelForSequenceClas
 from vllm_spyre.core import families, packing
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.limits import PoolLimits, Shape
-from vllm_spyre.device import layers, loader, memory, runtime
+from vllm_spyre.device import layers, loader, runtime
 
 PACKED = "vllm_spyre_packed"
 
@@ -64,7 +64,6 @@ class Encoder:
             for name, part in list(body.named_modules()):
                 if isinstance(part, torch.nn.Linear):
                     body.set_submodule(name, layers.Linear(dtype, part))
-            memory.release_freed()
         return body
 
     def warm_up(self) -> None:

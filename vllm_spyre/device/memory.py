@@ -1,4 +1,4 @@
-"""Memory that costs nothing until it is written."""
+"""The host's memory: tensors that cost nothing until written, and the allocator's habits."""
 
 import ctypes
 import math
@@ -6,6 +6,8 @@ import mmap
 from collections.abc import Sequence
 
 import torch
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -15,7 +17,10 @@ def zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(0, dtype=dtype).set_(flat.untyped_storage(), 0, tuple(shape))  # the compiler wants no views
 
 
-def release_freed() -> None:
-    """glibc keeps what loading freed, which is about the size of the weights."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+def settle() -> None:
+    """After loading, give back what it freed. From then on keep freed memory, or each step faults its pages in anew."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):  # glibc
+        libc.malloc_trim(0)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 128 << 20)
