@@ -58,5 +58,12 @@ def test_largest_agrees_with_a_sort(count):
 @pytest.mark.parametrize("rank", [1, 3, 4, 999])
 def test_a_score_has_the_tokens_rank_and_its_rivals(rank):
     token = int(np.flatnonzero(ranks == rank)[0])
-    found = scores.score(LOGITS["zipf"], token, 3)
+    found = scores.rows(torch.tensor(LOGITS["zipf"][None]))[0].score(token, 3)
     assert (found.rank, ranks[found.tokens].tolist()) == (rank, [rank, 1, 2, 3])
+
+
+def test_rivals_are_real_tokens_even_where_nearly_all_are_ruled_out():
+    values = torch.full((1, 300), -torch.inf)
+    values[0, 299] = 0
+    found = scores.rows(values)[0].score(299, -1)
+    assert sorted(found.tokens[1:]) == list(range(300)) and (found.tokens[1], found.rank) == (299, 1)

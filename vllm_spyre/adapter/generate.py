@@ -166,13 +166,13 @@ class Generation:
                     confirmed.append(turn)
             drawing = confirmed
 
-    def _score_prompt(self, turn: _Turn, rows: np.ndarray, output: StepOutput) -> None:
+    def _score_prompt(self, turn: _Turn, rows: list[scores.Row], output: StepOutput) -> None:
         request, found = turn.request, turn.request.prompt_scores or []
-        if np.isnan(rows).any():
+        if not all(row.finite() for row in rows):
             output.failures[request.id] = failure("The prompt cannot be scored: the logits are not finite.")
             return
         following = request.tokens[turn.span.start + 1 : turn.span.end + 1]
-        found += (scores.score(row, token, request.params.prompt_logprobs) for row, token in zip(rows, following))
+        found += (row.score(token, request.params.prompt_logprobs) for row, token in zip(rows, following))
         request.prompt_scores = found
         if turn.span.end == request.prompt:
             request.prompt_scores = None

@@ -43,7 +43,8 @@ class Classifier(Embedder):
 
 
 def register() -> None:
-    kinds = dict.fromkeys(families.GENERATORS, Generator) | dict.fromkeys(families.EMBEDDERS, Embedder)
+    kinds: dict[str, type] = dict.fromkeys(families.GENERATORS, Generator)
+    kinds |= dict.fromkeys(families.EMBEDDERS, Embedder)
     kinds |= dict.fromkeys(families.CLASSIFIERS, Classifier) | {"Qwen3Model": CausalEmbedder}
     for architecture, kind in kinds.items():
         ModelRegistry.register_model(architecture, kind)

@@ -8,12 +8,12 @@ import torch
 from vllm.config import VllmConfig
 from vllm.outputs import RequestError
 from vllm.sampling_params import SamplingParams
-from vllm.v1.worker.cpu.logits_processors import CPULogitBiasState, LogitsContext
+from vllm.v1.worker.cpu.logits_processors import CPULogitBiasState, CPUPenalties, LogitsContext, LogitsProcessor
 from vllm.v1.worker.cpu.sampler import CPUSampler
 from vllm.v1.worker.cpu.states import CPURequestState
 
 from vllm_spyre.adapter.outputs import failure, rejection
-from vllm_spyre.adapter.stages import TokenRules, UserStages
+from vllm_spyre.adapter.stages import Penalties, TokenRules, UserStages
 from vllm_spyre.device import draw, scores
 from vllm_spyre.device.scores import Score
 
@@ -24,13 +24,15 @@ class Sample(NamedTuple):
 
 
 class Sampler(CPUSampler):
+    logits_processors: list[LogitsProcessor]
+
     def __init__(self, config: VllmConfig) -> None:
         model, seats, host = config.model_config, config.scheduler_config.max_num_seqs, torch.device("cpu")
         states = CPURequestState(seats, model.max_model_len, 0, model.get_vocab_size(), host)
         super().__init__(config, seats, states.vocab_size, host, states, model.logprobs_mode)
         self._user = UserStages(config, states)
-        built_in = [TokenRules(states) if isinstance(s, CPULogitBiasState) else s for s in self.logits_processors]
-        self.logits_processors = [*built_in, self._user]
+        ours = {CPULogitBiasState: TokenRules(states), CPUPenalties: Penalties(config, states)}
+        self.logits_processors = [*(ours.get(type(stage), stage) for stage in self.logits_processors), self._user]
         self._params: dict[int, SamplingParams] = {}
         self._tokens, self._lengths = states.all_token_ids.numpy(), states.total_len.numpy()
 
@@ -51,9 +53,9 @@ class Sampler(CPUSampler):
     def release(self, request_id: str) -> None:
         self._params.pop(self.req_states.remove_request(request_id), None)
 
-    def normalised(self, logits: torch.Tensor) -> np.ndarray:
+    def normalised(self, logits: torch.Tensor) -> list[scores.Row]:
         """A copy, in the form that `--logprobs-mode` asks for."""
-        return (logits.clone() if self.logprobs_mode.endswith("logits") else logits.log_softmax(-1)).numpy()
+        return scores.rows(logits.clone() if self.logprobs_mode.endswith("logits") else logits.log_softmax(-1))
 
     def next_tokens(
         self, request_ids: Sequence[str], logits: torch.Tensor, grammars: dict[str, np.ndarray]
@@ -66,7 +68,7 @@ class Sampler(CPUSampler):
         scored = [index for index, slot in enumerate(slots.tolist()) if self._params[slot].num_logprobs is not None]
         picked = slice(None) if len(scored) == len(slots) else scored
         raw = self.logprobs_mode.startswith("raw")
-        reported = self.normalised(logits[picked]) if scored and raw else None
+        reported = self.normalised(logits[picked]) if scored and raw else []
         if self.needs_logits_processing[slots].any():
             self._process(logits, slots)
         if scored and not raw:
@@ -75,7 +77,7 @@ class Sampler(CPUSampler):
             )
             reported = self.normalised(kept)
 
-        rows = dict(zip(scored, () if reported is None else reported))
+        rows = dict(zip(scored, reported))
         tokens = draw.draw(logits, self._rules(slots))
         return [self._commit(slot, token, rows.get(i)) for i, (slot, token) in enumerate(zip(slots.tolist(), tokens))]
 
@@ -102,10 +104,10 @@ class Sampler(CPUSampler):
         columns = (states.temperature_np == 0, states.top_k_np, states.top_p_np, states.seeds_np, self._lengths)
         return [draw.Rule(*rule) for rule in zip(*(column[slots].tolist() for column in columns))]
 
-    def _commit(self, slot: int, token: int | None, row: np.ndarray | None) -> Sample | RequestError:
+    def _commit(self, slot: int, token: int | None, row: scores.Row | None) -> Sample | RequestError:
         if error := self._user.errors.pop(slot, None):
             return failure(error)
-        if token is None or (row is not None and np.isnan(row[token])):
+        if token is None or (row is not None and not row.finite()):
             return failure(
                 "No token can be drawn: the logits are not finite, or the request's options forbid them all."
             )
@@ -114,7 +116,7 @@ class Sampler(CPUSampler):
         if row is None:
             return Sample(token, None)
         params = self._params[slot]
-        return Sample(token, scores.score(row, token, params.num_logprobs, params.logprob_token_ids))
+        return Sample(token, row.score(token, params.num_logprobs, params.logprob_token_ids))
 
 
 def _mask(row: np.ndarray, bits: np.ndarray) -> None:

@@ -91,9 +91,9 @@ class SpyreScheduler(_Planned):
             tokens[prompt.id] = geometry.chunk_end(self.limits, prompt.done, prompt.length, prompt.scored) - prompt.done
         self.board.add("switches", plan.switched)
         # vLLM would pad a one-token prefill with drafts, to suit its own graphs.
-        drafts, self.num_spec_tokens = self.num_spec_tokens, 0
+        self.num_spec_tokens = 0
         output = self._carry_out(tokens, admitted=int(prompt is not None and not prompt.seated))
-        self.num_spec_tokens = drafts
+        self.num_spec_tokens = self.vllm_config.num_scheduled_spec_tokens
         self._send_latest_tokens(output)
         return output
 

@@ -1,4 +1,4 @@
-"""The sampling stages that vLLM's CPU sampler lacks, or has only as compiled code."""
+"""The sampling stages that vLLM's CPU sampler lacks, has only as compiled code, or runs too slowly for a card."""
 
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -8,7 +8,7 @@ import torch
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
 from vllm.sampling_params import SamplingParams
-from vllm.v1.worker.cpu.logits_processors import LogitsContext, LogitsProcessor
+from vllm.v1.worker.cpu.logits_processors import CPUPenalties, LogitsContext, LogitsProcessor
 from vllm.v1.worker.cpu.states import CPURequestState
 from vllm.v1.worker.gpu.sample.logits_processor import build_custom_logits_processors
 
@@ -60,6 +60,27 @@ class TokenRules(LogitsProcessor):
                 row[rules.stops] = -np.inf
                 if rules.grammar and row.max() == -np.inf:  # the grammar is complete, and outranks min_tokens
                     row[rules.stops] = kept
+        return logits
+
+
+class Penalties(CPUPenalties):
+    """vLLM's stage, without its two sorts of every row's history: an indexed write applies a repeated token once."""
+
+    def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
+        slots, history = ctx.idx_mapping_np, self.req_states.all_token_ids.numpy()
+        columns = (self.repetition_penalty, self.frequency_penalty, self.presence_penalty)
+        penalties = zip(*(column.numpy()[slots].tolist() for column in columns))
+        for row, slot, length, (repetition, frequency, presence) in zip(
+            logits.numpy(), slots, ctx.seq_lens_upper_bound_np, penalties
+        ):
+            if repetition != 1:
+                seen = history[slot, :length].astype(np.intp)
+                values = row[seen]
+                row[seen] = np.where(values > 0, values / repetition, values * repetition)
+            if frequency or presence:
+                made = history[slot, self.req_states.prompt_len_np[slot] : length]
+                np.subtract.at(row, made, np.float32(frequency))
+                row[made] -= presence
         return logits
 
 

@@ -123,7 +123,8 @@ class Planner:
     def _group(self, rows: Sequence[Row], due: Row | None, now: float) -> list[Row]:
         """The rows that clear the most waiting for their cost, which on a card is rows x the longest."""
         best: list[Row] = []
-        best_rate, fitting = -1.0, []
+        fitting: list[Row] = []
+        best_rate = -1.0
         by_length = sorted(rows, key=lambda row: row.length)
         for width, peers in groupby(by_length, key=lambda row: geometry.width(row.length)):
             fitting += peers

@@ -18,6 +18,7 @@ from vllm_spyre.device import memory, runtime
 from vllm_spyre.device.pictures import Embed
 
 WARM_UP_TOKENS = 42
+OPTIONS = {"sendnn.dynamic": True}
 
 
 class CardDecoder:
@@ -36,7 +37,7 @@ class CardDecoder:
             Span(tokens, [1], WARM_UP_TOKENS, WARM_UP_TOKENS + 1, 1, decoding=True),
         )
         with runtime.starting(self.deployment):
-            self._graph = runtime.compiled(self._forward, graphs=2, options={"sendnn.dynamic": True})
+            self._graph = runtime.compiled(self._forward, graphs=2, options=OPTIONS | {"guard_filter_fn": _on_inputs})
             self._cache = self._placeholders()
             # Without the flag, the one row and one block of these calls would be compiled in as constants.
             with runtime.compiling(self.deployment), shapes_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
@@ -113,6 +114,11 @@ class CardDecoder:
                 placeholder._scale = torch.ones(rows)
                 if decoding:
                     _mark(placeholder._scale, 0)
+
+
+def _on_inputs(guards: Sequence[Any]) -> list[bool]:
+    """The model never changes, and checking that it has not costs a millisecond a step. Checks on inputs stay."""
+    return [not guard.name.startswith("self.model") for guard in guards]
 
 
 def _mark(tensor: torch.Tensor, *dynamic: int) -> None:

@@ -38,12 +38,18 @@ def draw(logits: torch.Tensor, rules: Sequence[Rule]) -> list[int | None]:
             tokens[index] = int(best) if rule.greedy else _from_top_k(row, row[best], rule)
     if wide:
         mass = (logits if len(wide) == len(rules) else logits[wide]).softmax(-1)
-        groups = torch.nn.functional.pad(mass, (0, -vocabulary % GROUP)) if vocabulary % GROUP else mass
-        groups = groups.view(len(wide), -1, GROUP)
+        groups = grouped(mass, 0)
         sums = groups.sum(-1).double().numpy()
-        for index, *row_groups in zip(wide, groups.numpy(), sums, sums.cumsum(-1)):
-            tokens[index] = _from_all(*row_groups, rule=rules[index])
+        for index, row, row_sums, totals in zip(wide, groups.numpy(), sums, sums.cumsum(-1)):
+            tokens[index] = _from_all(row, row_sums, totals, rules[index])
     return tokens
+
+
+def grouped(rows: torch.Tensor, filler: float) -> torch.Tensor:
+    """[rows, groups, GROUP]"""
+    if spare := -rows.shape[1] % GROUP:
+        rows = torch.nn.functional.pad(rows, (0, spare), value=filler)
+    return rows.view(len(rows), -1, GROUP)
 
 
 def largest(row: np.ndarray, count: int) -> np.ndarray:
@@ -64,7 +70,7 @@ def _from_top_k(row: np.ndarray, best: float, rule: Rule) -> int:
     return _from_nucleus(tokens, mass, rule.top_p * mass.sum(), rule)
 
 
-def _from_all(groups: np.ndarray, sums: np.ndarray, totals: np.ndarray, *, rule: Rule) -> int | None:
+def _from_all(groups: np.ndarray, sums: np.ndarray, totals: np.ndarray, rule: Rule) -> int | None:
     if not totals[-1] > 0:
         return None
     group = _pick(totals, rule.uniform(-2))

@@ -2,10 +2,12 @@
 
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AutoModel, AutoModelForSequenceClassification, PreTrainedConfig
 
 from vllm_spyre.core import families, packing
@@ -119,15 +121,18 @@ class Encoder:
 
 
 def _packed_attention(
-    module: Any, *parts: Any, scaling: float, bounds: Sequence[tuple[int, int]], **_: Any
+    module: Any,
+    queries: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    _mask: None,
+    scaling: float,
+    bounds: Sequence[tuple[int, int]],
+    **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Each sequence attends to itself alone. `parts` are queries, keys, values and an unused mask."""
-    outputs = [
-        torch.nn.functional.scaled_dot_product_attention(
-            *(part[:, :, start:end] for part in parts[:3]), is_causal=module.is_causal, scale=scaling, enable_gqa=True
-        ).transpose(1, 2)
-        for start, end in bounds
-    ]
+    """Each sequence attends to itself alone."""
+    attend = partial(scaled_dot_product_attention, is_causal=module.is_causal, scale=scaling, enable_gqa=True)
+    outputs = [attend(queries[:, :, a:b], keys[:, :, a:b], values[:, :, a:b]).transpose(1, 2) for a, b in bounds]
     return torch.cat(outputs, 1), None
 
 

@@ -20,13 +20,13 @@ class Linear(nn.Module):
         weight = torch.cat([part.weight.to(dtype) for part in parts]) if parts[1:] else parts[0].weight.to(dtype)
         bias = None if getattr(parts[0], "bias", None) is None else torch.cat([part.bias.to(dtype) for part in parts])
         if not hasattr(parts[0], "weight_scale"):
-            self.forward = _product(weight, bias)  # type: ignore[method-assign]
+            self.forward = _product(weight, bias)
             return
 
         # A CPU has no FP8 arithmetic. The values widen exactly, and their scales apply to the result in fp32.
         scale = torch.cat([part.weight_scale.float().flatten().expand(len(part.weight)) for part in parts])
         product, shift = _product(weight, None), torch.zeros(()) if bias is None else bias.float()
-        self.forward = lambda x: torch.addcmul(shift, product(x), scale).to(dtype)  # type: ignore[method-assign]
+        self.forward = lambda x: torch.addcmul(shift, product(x), scale).to(dtype)
 
 
 def _product(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
@@ -61,7 +61,7 @@ class RmsNorm(nn.Module):
             length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
             return (x / length.hypot_(floor)).mul_(weight).to(dtype)
 
-        self.forward = forward  # type: ignore[method-assign]
+        self.forward = forward
 
 
 class Projections(nn.Module):
@@ -79,4 +79,4 @@ class Projections(nn.Module):
                 parts[index] = norm.forward(parts[index].unflatten(-1, (-1, size)))
             return parts
 
-        self.forward = forward  # type: ignore[method-assign]
+        self.forward = forward

@@ -14,7 +14,7 @@ def zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """Private anonymous pages all read from the kernel's one zero page. torch.zeros would write to each."""
     pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     flat = torch.frombuffer(pages, dtype=dtype)
-    return torch.empty(0, dtype=dtype).set_(flat.untyped_storage(), 0, tuple(shape))  # the compiler wants no views
+    return torch.empty(0, dtype=dtype).set_(flat.untyped_storage()).resize_(shape)  # the compiler wants no views
 
 
 def settle() -> None:
