@@ -18,7 +18,7 @@ COLUMNS = 2
 def panel(axes: Axes, runs: list[Run]) -> None:
     suite, headline = SUITES[runs[0].suite], next(iter(runs[0].figures))
     workloads = [name for name in suite.workloads if any(run.workload == name for run in runs)]
-    servers = grouped(runs, "server")
+    servers = grouped(sorted(runs, key=lambda run: (not run.server.startswith(OURS), run.server)), "server")
     width = 0.8 / len(servers)
     for i, ((server,), own) in enumerate(servers.items()):
         groups = grouped(own, "workload")
