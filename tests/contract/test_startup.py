@@ -9,7 +9,7 @@ import torch
 from vllm import EngineArgs
 
 from tests.support import checkpoints
-from tests.support.engines import CARD, SMALL, cpu_engine
+from tests.support.engines import CARD
 from vllm_spyre.adapter import config
 from vllm_spyre.core import checks, machine
 from vllm_spyre.core.errors import Refusal
@@ -91,8 +91,7 @@ def test_a_window_that_is_not_computed_bounds_the_context(tiny, tmp_path):
 )
 def test_weights_that_do_not_fit_are_refused(change, named, folder):
     checkpoints.edit_weights(folder, change)
-    with pytest.raises(Refusal, match=named), cpu_engine(folder, **SMALL):
-        pass
+    assert named in refusal(folder, tensor_parallel_size=2)
 
 
 def test_a_damaged_checkpoint_is_named(folder):
@@ -138,6 +137,12 @@ def test_too_little_memory_and_too_few_cards_are_named(folder, monkeypatch):
     assert "over the limit of 0.5 GiB" in refusal(folder)
     machine_with(monkeypatch, cards=1, runtime=True)
     assert "Request 2 cards" in refusal(folder, tensor_parallel_size=2)
+
+
+def test_a_back_end_that_only_compiles_never_serves(folder, monkeypatch):
+    machine_with(monkeypatch, runtime=True)
+    monkeypatch.setenv("VLLM_SPYRE_DYNAMO_BACKEND", "sendnn_compile_only")
+    assert "vllm-spyre precompile" in refusal(folder)
 
 
 def test_a_small_shared_memory_stops_several_ranks(monkeypatch):

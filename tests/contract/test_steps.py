@@ -86,3 +86,12 @@ def test_values_that_are_not_finite_harm_no_other_request(tiny, tmp_path):
         results = generate(llm, [[666] * 380, tokens(3), [666] * 500])
         assert [result.outputs[0].finish_reason for result in results] == ["error", "length", "error"]
         assert replies(llm, [tokens(3), tokens(70)]) == clean
+
+
+def test_a_slow_chunk_beats_in_every_layer(tiny, monkeypatch):
+    beats = []
+    monkeypatch.setattr("vllm_spyre.core.board.Board.beat", lambda _: beats.append(1))
+    with cpu_engine(tiny("llama"), **SMALL) as llm:
+        beats.clear()
+        replies(llm, [tokens(100)], max_tokens=1)
+    assert len(beats) == 2 + 1  # the layers, then the step

@@ -128,7 +128,7 @@ def copy(source, folder):
 def quantize(source, folder, scale_type=torch.float32):
     """A compressed-tensors FP8 copy: weights scaled per channel, activations per token."""
     weights = load_file(copy(source, folder) / "model.safetensors")
-    for name in [name for name in weights if name.endswith("_proj.weight")]:
+    for name in [name for name in weights if name.endswith(("_proj.weight", "_linear.weight"))]:
         scale = (weights[name].float().abs().amax(1, keepdim=True) / 448).to(scale_type)
         weights[name] = (weights[name].float() / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
         weights[f"{name}_scale"] = scale

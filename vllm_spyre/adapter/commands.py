@@ -12,7 +12,7 @@ from vllm.logger import configure_logging_from_args
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.executor import Executor
 
-from vllm_spyre.adapter.config import deployment_of
+from vllm_spyre.adapter.config import PRECOMPILING, deployment_of
 from vllm_spyre.adapter.startup import Survey
 from vllm_spyre.core import catalog, families
 
@@ -38,6 +38,7 @@ def check(arguments: list[str]) -> int:
 
 def precompile(arguments: list[str]) -> int:
     args = _parse(arguments)
+    args.additional_config = {**args.additional_config, PRECOMPILING: True}
     config = AsyncEngineArgs.from_cli_args(args).create_engine_config()
     executor = Executor.get_class(config)(config)
     try:

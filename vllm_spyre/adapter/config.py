@@ -17,10 +17,11 @@ from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.drafts import Speculation
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.limits import BLOCK, Limits
+from vllm_spyre.core.settings import COMPILE_ONLY
 
 logger = init_logger("vllm.spyre")
 
-KEY = "spyre"
+KEY, PRECOMPILING = "spyre", "spyre_precompiling"  # in vLLM's additional_config
 NO_DOMAIN = "no-domain-is-allowed.invalid"  # vLLM reads an empty list as "any"
 
 
@@ -32,6 +33,8 @@ def create(args: EngineArgs, upstream: Callable[[EngineArgs], VllmConfig], servi
     survey = Survey(args)
     if survey.failures() or survey.deployment is None:
         raise Refusal("\n".join(survey.failures()))
+    if survey.backend == COMPILE_ONLY and not args.additional_config.get(PRECOMPILING):
+        raise Refusal(f"The back end {COMPILE_ONLY} computes nothing, so it cannot serve. Run `vllm-spyre precompile`.")
     for finding in survey.findings:
         (logger.warning if finding.status == "note" else logger.info)("Spyre %s: %s", finding.topic, finding.text)
 

@@ -15,11 +15,12 @@ from vllm.engine.arg_utils import EngineArgs
 
 from vllm_spyre.adapter import models, options, source
 from vllm_spyre.core import catalog, checkpoint, checks, families, machine, profiles, settings, sizing, versions
-from vllm_spyre.core.checks import Finding
+from vllm_spyre.core.checks import Finding, Status
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.limits import Limits, PoolLimits
 from vllm_spyre.core.settings import CPU
+from vllm_spyre.device import loader
 
 FP8_INSTALL = "pip install --no-deps fms-model-optimizer==0.8.7 torchao==0.11.0 && pip install pandas pkginfo"
 
@@ -52,8 +53,8 @@ class Survey:
         except Refusal as refusal:
             self._add(topic, "fail", str(refusal))
 
-    def _add(self, *finding: str) -> None:
-        self.findings.append(Finding(*finding))  # type: ignore[arg-type]
+    def _add(self, topic: str, status: Status, text: str) -> None:
+        self.findings.append(Finding(topic, status, text))
 
     def _host(self) -> None:
         ranks = self.args.tensor_parallel_size
@@ -67,7 +68,8 @@ class Survey:
         for name in settings.unused(os.environ):
             self._add("settings", "note", f"{name} is not used by this plugin.")
         listed = ", ".join(f"{name} {version}" for name, version in versions.installed().items())
-        self._add("versions", *(("note", text) if (text := versions.outside_window()) else ("ok", listed)))
+        outside = versions.outside_window()
+        self._add("versions", "note" if outside else "ok", outside or listed)
         self.findings += [
             checks.shared_memory(ranks),
             checks.writable("TMPDIR", os.environ.get("TMPDIR") or tempfile.tempdir or "/tmp", needed=True),
@@ -87,47 +89,14 @@ class Survey:
             raise Refusal(f"An FP8 model needs fms-model-optimizer: {FP8_INSTALL}")
         models.load(name)
         model = self._model_config()
-        text = families.text_config(model.hf_config.to_dict())
-        pooling = model.runner_type == "pooling"
+        text, pooling = families.text_config(model.hf_config.to_dict()), model.runner_type == "pooling"
         self._check_family(name, text, pooling, fp8)
         self._add("model", "ok", f"{name}{', FP8' if fp8 else ''}, for {'pooling' if pooling else 'generation'}.")
 
         stored = str(raw.get("dtype") or raw.get("torch_dtype") or text.get("dtype") or "float32")
         dtype = self._dtype(stored)
-        narrow = dtype != "float32" or (stored != "float32" and platform.machine() == "x86_64")
-        weight_bytes = 1 if fp8 and self.backend != CPU else 2 if narrow else 4
-        spare = checks.spare_memory(self.machine, text, weight_bytes, ranks)
-        self._add("memory", "ok", f"{spare / sizing.GIB:.1f} GiB is left beside the model.")
-        if self.backend != CPU:
-            self._add("memory", "unknown", "What the card's compiler needs on top of that is not published.")
-
-        longest = families.longest_context(text)
-        context = None if args.max_model_len == -1 else args.max_model_len
-        block_bytes = checks.block_bytes(text, 4 if dtype == "float32" else 2, ranks)
-        cache_blocks = args.kv_cache_memory_bytes and self.backend == CPU and args.kv_cache_memory_bytes // block_bytes
-        asked = sizing.Asked(
-            longest=longest if context else min(longest, model.max_model_len),
-            context=context,
-            seats=args.max_num_seqs,
-            chunk=args.max_num_batched_tokens or (None if pooling else self.settings.chunk),
-            blocks=args.num_gpu_blocks_override or cache_blocks or None,
-            volume=self.settings.volume,
-            drafts=args.spec_tokens or (args.speculative_config or {}).get("num_speculative_tokens") or 0,
-        )
-        setups = self._setups(text, fp8)
-        limits: Limits | PoolLimits
-        if pooling:
-            limits = sizing.pool_limits(asked, self.settings.shapes(), setups, self.backend != CPU)
-        elif self.backend == CPU:
-            limits = sizing.cpu_limits(asked, block_bytes, spare)
-        else:
-            limits = sizing.card_limits(asked, setups, fp8)
-        self._add("limits", "ok", f"{dtype}, " + ", ".join(f"{key} {value}" for key, value in vars(limits).items()))
-        known = self._known(sizing.known_setup(replace(asked, context=limits.context, seats=limits.seats), setups))
-
-        random_weights = args.load_format == "dummy"
-        threads = machine.threads(self.settings, self.machine, ranks)
-        env = known.env if known else next((setup.env for setup in setups), {})
+        limits, env = self._limits(model, text, fp8, dtype, self._spare_memory(text, fp8, stored, dtype))
+        threads, random_weights = machine.threads(self.settings, self.machine, ranks), args.load_format == "dummy"
         deployment = Deployment(
             self.backend, str(folder), dtype, fp8, random_weights, ranks, threads, limits, self.settings, env=env
         )
@@ -137,8 +106,50 @@ class Survey:
             self._add("weights", "unknown", "They are on the hub, and were not downloaded.")
         elif not random_weights:
             found = checkpoint.weights(source.locate(args, self.settings, weights=True))
+            if not pooling:
+                loader.verify(deployment, model.hf_config)
             self._add("weights", "ok", f"{len(found)} tensors, in whole files.")
         self.deployment = deployment
+
+    def _spare_memory(self, text: families.Config, fp8: bool, stored: str, dtype: str) -> int:
+        narrow = dtype != "float32" or (stored != "float32" and platform.machine() == "x86_64")
+        weight_bytes = 1 if fp8 and self.backend != CPU else 2 if narrow else 4
+        spare = checks.spare_memory(self.machine, text, weight_bytes, self.args.tensor_parallel_size)
+        self._add("memory", "ok", f"{spare / sizing.GIB:.1f} GiB is left beside the model.")
+        if self.backend != CPU:
+            self._add("memory", "unknown", "What the card's compiler needs on top of that is not published.")
+        return spare
+
+    def _limits(
+        self, model: ModelConfig, text: families.Config, fp8: bool, dtype: str, spare: int
+    ) -> tuple[Limits | PoolLimits, dict[str, str]]:
+        """Also returns the variables that the model's known set-ups give the card's runtime."""
+        args, pooling, longest = self.args, model.runner_type == "pooling", families.longest_context(text)
+        context = None if args.max_model_len == -1 else args.max_model_len
+        block_bytes = checks.block_bytes(text, 4 if dtype == "float32" else 2, args.tensor_parallel_size)
+        cache_bytes = args.kv_cache_memory_bytes if self.backend == CPU else None
+        asked = sizing.Asked(
+            longest=longest if context else min(longest, model.max_model_len),
+            context=context,
+            seats=args.max_num_seqs,
+            chunk=args.max_num_batched_tokens or (None if pooling else self.settings.chunk),
+            blocks=args.num_gpu_blocks_override or (cache_bytes and max(cache_bytes // block_bytes, 1)),
+            volume=self.settings.volume,
+            drafts=int(args.spec_tokens or (args.speculative_config or {}).get("num_speculative_tokens") or 0),
+        )
+        setups = self._setups(text, fp8)
+        limits: Limits | PoolLimits
+        if pooling:
+            limits = sizing.pool_limits(asked, self.settings.shapes(), setups, self.backend != CPU)
+        elif self.backend == CPU:
+            limits = sizing.cpu_limits(asked, block_bytes, spare)
+        else:
+            limits = sizing.card_limits(asked, setups, fp8)
+        self._add("limits", "ok", f"{dtype}; {limits}.")
+        known = sizing.known_setup(replace(asked, context=limits.context, seats=limits.seats), setups)
+        if self.backend != CPU and known is None:
+            self._unlisted()
+        return limits, next((setup.env for setup in (known, *setups) if setup), {})
 
     def _model_config(self) -> ModelConfig:
         probe = copy.copy(self.args)
@@ -189,10 +200,8 @@ class Survey:
         self._add("limits", "ok", f"The model is known as {profile.name}.")
         return [setup for setup in profile.setups if setup.cards == self.args.tensor_parallel_size]
 
-    def _known(self, setup: profiles.Setup | None) -> profiles.Setup | None:
-        if self.backend != CPU and setup is None:
-            text = "This model, with these limits and cards, is not a known set-up."
-            if self.settings.require_known_config:
-                raise Refusal(f"{text} Use a known one, or set VLLM_SPYRE_REQUIRE_KNOWN_CONFIG=0.")
-            self._add("limits", "unknown", f"{text} It may not compile, or not fit the card.")
-        return setup
+    def _unlisted(self) -> None:
+        text = "This model, with these limits and cards, is not a known set-up."
+        if self.settings.require_known_config:
+            raise Refusal(f"{text} Use a known one, or set VLLM_SPYRE_REQUIRE_KNOWN_CONFIG=0.")
+        self._add("limits", "unknown", f"{text} It may not compile, or not fit the card.")

@@ -58,7 +58,7 @@ class SpyreWorker(WorkerBase):
         from vllm_spyre.adapter.pooling import Pooling
         from vllm_spyre.device.encoder import Encoder
 
-        encoder = Encoder(self.deployment, self.model_config.hf_config, limits)
+        encoder = Encoder(self.deployment, self.model_config.hf_config, limits, self.board.beat)
         return Pooling(self.vllm_config, encoder, Stopwatch(self.board))
 
     def get_kv_cache_layer_configs(self) -> dict[str, KVCacheLayerConfig]:

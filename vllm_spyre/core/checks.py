@@ -17,11 +17,13 @@ MIB = 2**20
 PROCESS_BYTES, RANK_BYTES = 1100 * MIB, 400 * MIB  # the server and its engine with no model; each further rank
 QUEUE_BYTES, RANK_QUEUE_BYTES = 160 * MIB, 240 * MIB  # vLLM's rings in shared memory: to all ranks, and from each
 
+Status = Literal["ok", "note", "unknown", "fail"]
+
 
 @dataclass(frozen=True)
 class Finding:
     topic: str
-    status: Literal["ok", "note", "unknown", "fail"]
+    status: Status
     text: str
 
 

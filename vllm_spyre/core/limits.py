@@ -20,9 +20,15 @@ class Limits:
     padded: bool  # a call is one whole chunk or one rectangle of decode rows, as on a card
     min_rows: int = 1  # a narrower decode is filled with copies of its row
 
+    def __str__(self) -> str:
+        return (
+            f"{self.seats} requests of up to {self.context} tokens, chunks of {self.chunk}, "
+            f"{self.blocks} cache blocks, and {self.volume} slots in a decode step"
+        )
+
 
 class Shape(NamedTuple):
-    """One call of an encoder. With `padded`, every call has exactly one of these sizes."""
+    """The size of one call to an encoder on a card."""
 
     batch: int
     length: int
@@ -36,3 +42,7 @@ class PoolLimits:
     seats: int
     tokens: int  # in a step
     shapes: tuple[Shape, ...]  # none where sequences are packed with no padding
+
+    def __str__(self) -> str:
+        shapes = " or ".join(f"{batch} x {length}" for batch, length in self.shapes)
+        return f"inputs of up to {self.context} tokens, in steps of {shapes or self.tokens}"

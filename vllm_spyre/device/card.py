@@ -37,7 +37,9 @@ class CardDecoder:
             Span(tokens, [1], WARM_UP_TOKENS, WARM_UP_TOKENS + 1, 1, decoding=True),
         )
         with runtime.starting(self.deployment):
-            self._graph = runtime.compiled(self._forward, graphs=2, options=OPTIONS | {"guard_filter_fn": _on_inputs})
+            self._graph = runtime.compiled(
+                self._forward, graphs=self.limits.context * 5 // 2, options=OPTIONS | {"guard_filter_fn": _on_inputs}
+            )
             self._cache = self._placeholders()
             # Without the flag, the one row and one block of these calls would be compiled in as constants.
             with runtime.compiling(self.deployment), shapes_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]

@@ -30,7 +30,10 @@ class Text(NamedTuple):
 class Encoder:
     """`run` returns the hidden states of all its texts, end to end."""
 
-    def __init__(self, deployment: Deployment, config: PreTrainedConfig, limits: PoolLimits) -> None:
+    def __init__(
+        self, deployment: Deployment, config: PreTrainedConfig, limits: PoolLimits, beat: Callable[[], None]
+    ) -> None:
+        self._beat = beat
         self.deployment = deployment
         self.limits = limits
         self.classify: Callable[[torch.Tensor], torch.Tensor] | None = None  # first tokens' states -> logits
@@ -100,7 +103,7 @@ class Encoder:
         rows = [self._columns(text) for text in texts]
         inputs = {name: torch.tensor([[value for row in rows for value in row[name]]]) for name in rows[0]}
         bounds = list(pairwise(accumulate(lengths, initial=0)))
-        return self.model(**inputs, use_cache=False, bounds=bounds).last_hidden_state[0]
+        return self.model(**inputs, use_cache=False, bounds=bounds, beat=self._beat).last_hidden_state[0]
 
     def _padded(self, texts: Sequence[Text], shape: Shape) -> torch.Tensor:
         """Texts are padded on the left. Filler rows attend to themselves, since an empty mask gives NaN."""
@@ -128,9 +131,11 @@ def _packed_attention(
     _mask: None,
     scaling: float,
     bounds: Sequence[tuple[int, int]],
+    beat: Callable[[], None],
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """Each sequence attends to itself alone."""
+    beat()
     attend = partial(scaled_dot_product_attention, is_causal=module.is_causal, scale=scaling, enable_gqa=True)
     outputs = [attend(queries[:, :, a:b], keys[:, :, a:b], values[:, :, a:b]).transpose(1, 2) for a, b in bounds]
     return torch.cat(outputs, 1), None

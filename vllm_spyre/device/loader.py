@@ -36,24 +36,38 @@ NOT_OURS = re.compile(  # buffers of older checkpoints, cache scales (the card's
 )
 CARD_HEAD_SIZE = 128  # Granite Vision's heads compile only at this size
 
+Weights = Mapping[str, tuple[str, checkpoint.Weight]]  # name in a text-only checkpoint -> (name in the file, header)
+
+
+def verify(deployment: Deployment, config: PreTrainedConfig) -> None:
+    """Refuse unless the checkpoint has each weight of the model, at its size, and no other. Reads only headers."""
+    found = _language_weights(deployment)
+    model, adapter = _build(deployment, config, found, ranks=1)
+    headers = {name: torch.empty(weight.shape, device="meta") for name, (_, weight) in found.items()}
+    try:
+        given = serialization.get_adapted(adapter, "hf", headers, {"model_config": model.config})
+    except (RuntimeError, ValueError) as error:
+        raise Refusal(f"The weights in {deployment.folder} do not fit its config.json: {error}") from None
+    wanted = _own_weights(model)
+    refuse_mismatch(
+        deployment.folder,
+        missing=wanted.keys() - given.keys(),
+        unused=given.keys() - wanted.keys(),
+        resized=[name for name in wanted.keys() & given.keys() if wanted[name].numel() != given[name].numel()],
+    )
+
 
 def load_decoder(deployment: Deployment, config: PreTrainedConfig, headless: bool = False) -> Any:
     """On a card the weights are fp16, or FP8. On the CPU they keep the checkpoint's types until they are packed."""
-    plain = config.to_dict()
-    text = families.text_config(plain)
-    family = families.decoder(text)
-    found = {} if deployment.random_weights else _language_weights(Path(deployment.folder))
-    may_tie = any(part.get("tie_word_embeddings") for part in (plain, text))
-    tied = headless or (may_tie and "lm_head.weight" not in found)
-    model = _build(family, _fields(deployment, family, plain, text) | {"tie_heads": tied}, deployment.ranks)
-
+    found = _language_weights(deployment)
+    if headless:
+        found = {name: entry for name, entry in found.items() if name != "lm_head.weight"}
+    model, adapter = _build(deployment, config, found, deployment.ranks, headless)
     if deployment.random_weights:
         torch.manual_seed(0)
         model._apply(lambda t: (torch.randn(t.shape) * 0.02 if t.dim() > 1 else torch.ones(t.shape)).to(t.dtype))
-        if tied:
-            model.head.weight = model.base_model.embedding.weight
     else:
-        _fill(model, family.adapter or family.module, found, deployment)
+        _fill(model, adapter, found, deployment)
     model.post_init()
     model.eval().requires_grad_(False)
     if deployment.on_card:
@@ -61,17 +75,22 @@ def load_decoder(deployment: Deployment, config: PreTrainedConfig, headless: boo
             if weight.dtype == torch.bfloat16 or (weight.dtype == torch.float32 and not name.endswith("_scale")):
                 weight.data = weight.data.half()
         if hasattr(model.base_model, "rot_emb"):
-            rope.overwrite(model.base_model.rot_emb, config.get_text_config(), text["head_dim"])
+            head_size = families.text_config(config.to_dict())["head_dim"]
+            rope.overwrite(model.base_model.rot_emb, config.get_text_config(), head_size)
     return model
 
 
-def _language_weights(folder: Path) -> dict[str, tuple[str, checkpoint.Weight]]:
-    """Name as in a text-only checkpoint -> (name in the file, header)."""
+def _language_weights(deployment: Deployment) -> Weights:
+    stored = {} if deployment.random_weights else checkpoint.weights(Path(deployment.folder))
     return {
         re.sub(r"^language_model\.|(?<=^model\.)language_model\.", "", name): (name, weight)
-        for name, weight in checkpoint.weights(folder).items()
+        for name, weight in stored.items()
         if not NOT_OURS.search(name)
     }
+
+
+def _own_weights(model: Any) -> dict[str, torch.Tensor]:
+    return {n: w for n, w in model.state_dict().items() if not (n == "head.weight" and model.config.tie_heads)}
 
 
 def _fields(deployment: Deployment, family: families.Family, config: families.Config, text: families.Config) -> dict:
@@ -94,7 +113,15 @@ def _fields(deployment: Deployment, family: families.Family, config: families.Co
     return fields
 
 
-def _build(family: families.Family, fields: dict[str, Any], ranks: int) -> Any:
+def _build(
+    deployment: Deployment, config: PreTrainedConfig, found: Weights, ranks: int, headless: bool = False
+) -> tuple[Any, str]:
+    """The model, with no memory behind its weights, and the name of its weight adapter."""
+    plain = config.to_dict()
+    text = families.text_config(plain)
+    family = families.decoder(text)
+    may_tie = headless or any(part.get("tie_word_embeddings") for part in (plain, text))
+    fields = _fields(deployment, family, plain, text) | {"tie_heads": may_tie and "lm_head.weight" not in found}
     module = import_module(f"fms.models.{family.module}")
     strategy = TensorParallelStrategy(torch.distributed.group.WORLD) if ranks > 1 else NoOpStrategy
     with torch.device("meta"):
@@ -103,34 +130,18 @@ def _build(family: families.Family, fields: dict[str, Any], ranks: int) -> Any:
             if isinstance(part, UninitializedModule):  # whether a layer is FP8 depends on its name
                 model.set_submodule(name, linear := part.initialize(name))
                 linear.module_name = name
-    return model
+    return model, family.adapter or family.module
 
 
-def _fill(model: Any, adapter: str, found: Mapping[str, tuple[str, checkpoint.Weight]], deployment: Deployment) -> None:
-    headers = {name: torch.empty(weight.shape, device="meta") for name, (_, weight) in found.items()}
-    try:
-        given = serialization.get_adapted(adapter, "hf", headers, {"model_config": model.config})
-    except RuntimeError as error:
-        raise Refusal(f"The weights in {deployment.folder} do not fit its config.json: {error}") from None
-    wanted = {n: w for n, w in model.state_dict().items() if not (n == "head.weight" and model.config.tie_heads)}
-    resized = [n for n in wanted.keys() & given.keys() if wanted[n].numel() != given[n].numel()]
-    refuse_mismatch(
-        deployment.folder,
-        missing=wanted.keys() - given.keys(),
-        unused=given.keys() - wanted.keys() - {"head.weight"},
-        resized=[n for n in resized if deployment.ranks == 1 or ".layers." not in n],  # ranks hold parts of layers
-    )
-
+def _fill(model: Any, adapter: str, found: Weights, deployment: Deployment) -> None:
     tensors = serialization.LazySafetensorsDict()
     for name, (stored, weight) in found.items():
-        if name != "lm_head.weight" or not model.config.tie_heads:
-            tensors.set_lazy_tensor(stored, weight.file, torch.device("cpu"))
-            tensors.data[name] = tensors.data.pop(stored)
+        tensors.set_lazy_tensor(stored, weight.file, torch.device("cpu"))
+        tensors.data[name] = tensors.data.pop(stored)
     dtype = torch.float16 if deployment.on_card and not deployment.fp8 else None
     strategy = "tp" if deployment.ranks > 1 else None
     serialization.load_state_dict_into_model(model, tensors, adapter, "hf", dtype, distributed_strategy=strategy)
-    left = [n for n, w in model.state_dict().items() if w.is_meta and n in wanted]
-    refuse_mismatch(deployment.folder, missing=left)
+    refuse_mismatch(deployment.folder, missing=[name for name, weight in _own_weights(model).items() if weight.is_meta])
 
 
 def refuse_mismatch(folder: str, **faults: Any) -> None:
