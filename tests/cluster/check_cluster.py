@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -15,6 +14,7 @@ import yaml
 from manifests import render
 from tests.cluster import kserve
 from tests.image.support import ROOT, SMALL, junit, output, run
+from tests.support.servers import eventually
 
 NAMESPACE = "validation"
 OVERLAYS, EXAMPLES, COMPONENTS = map(render.choices, ("overlays", "examples", "components"))
@@ -46,14 +46,6 @@ def pod_of(objects):
     else:
         template = kserve.pod(objects["InferenceService"], objects["ServingRuntime"], {"emptyDir": {}})
     return kserve.merge(template, {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "server"}})
-
-
-def until(condition, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited too long"
-        time.sleep(1)
-    return found
 
 
 def job_namespaces():
@@ -155,7 +147,9 @@ def test_deploy_redeploy_and_undeploy(controller):
     assert "2 passed" in run("make", "deploy-smoke", *settings, PYTEST_ADDOPTS="-k 'back_end or token'").stdout
 
     run("make", "undeploy", *settings)
-    until(lambda: not get("pods,isvc,servingruntimes,secrets,services,netpol,prometheusrules", "--namespace=serving"))
+    eventually(
+        lambda: not get("pods,isvc,servingruntimes,secrets,services,netpol,prometheusrules", "--namespace=serving")
+    )
 
 
 def test_the_job_passes(controller, tmp_path):
@@ -168,7 +162,7 @@ def test_the_job_passes(controller, tmp_path):
     assert '<property name="backend" value="sendnn"' in saved["junit_smoke.xml"]
     assert re.search(r"ibm.com/spyre_pf: +1", saved["pods.txt"]) and "Scheduled" in saved["events.txt"]
     assert not re.search(r"c2VjcmV0OnNlY3JldA|(?<![\w:/])[0-9a-f]{64}\b", "".join(saved.values())), "a key was saved"
-    until(lambda: not job_namespaces())
+    eventually(lambda: not job_namespaces())
 
 
 def test_a_broken_model_fails_the_job_and_leaves_its_logs(controller, tmp_path):
@@ -178,12 +172,12 @@ def test_a_broken_model_fails_the_job_and_leaves_its_logs(controller, tmp_path):
     assert done.returncode and "keeps failing" in done.stdout
     assert junit(tmp_path / "junit_deploy.xml") == (set(), {"ready"})
     assert any("model.safetensors" in log.read_text() for log in tmp_path.glob("*.kserve-container*.log"))
-    until(lambda: not job_namespaces())
+    eventually(lambda: not job_namespaces())
 
 
 def test_an_aborted_job_cleans_up(tmp_path):
     job = subprocess.Popen(["prow/smoke-test.sh"], cwd=ROOT, env=os.environ | JOB | {"ARTIFACT_DIR": str(tmp_path)})
-    until(lambda: get("inferenceservices", "--all-namespaces"))
+    eventually(lambda: get("inferenceservices", "--all-namespaces"))
     job.terminate()
     assert job.wait(120) != 0
-    until(lambda: not job_namespaces())
+    eventually(lambda: not job_namespaces())

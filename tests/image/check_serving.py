@@ -128,12 +128,15 @@ def test_smoke_on_the_simulated_card(model, tmp_path):
 
 
 def test_plain_vllm_serve_works_as_llm_d_runs_it(model, tmp_path):
-    options = ["--entrypoint=/bin/bash", "--tmpfs=/home:rw,mode=1777", "--env=HOME=/home"]
+    home = tmp_path / "home"
+    home.mkdir()
+    home.chmod(0o777)
+    options = ["--entrypoint=/bin/bash", f"--volume={home}:/home:z", "--env=HOME=/home"]
     command = ["-c", 'exec vllm serve /mnt/models "$@"', "--", *SMALL]
-    with container(image("Containerfile.spyre"), model, *command, options=options) as (name, url):
+    with container(image("Containerfile.spyre"), model, *command, options=options) as (_, url):
         passed, _ = smoke(url, tmp_path, SMOKE_BACKEND="sendnn", PYTEST_ADDOPTS="-k 'back_end or test_completion'")
         assert len(passed) == 2
-        assert "ENABLE_RISCV" in output("podman", "exec", name, "cat", "/home/.senlib.json")
+    assert "ENABLE_RISCV" in (home / ".senlib.json").read_text()
 
 
 def test_the_spyre_image_does_not_fall_back_to_the_cpu(model):

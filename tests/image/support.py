@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 import uuid
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
@@ -15,6 +14,8 @@ from pathlib import Path
 import pytest
 import requests
 from huggingface_hub import snapshot_download
+
+from tests.support.servers import eventually
 
 ROOT = Path(__file__).resolve().parents[2]
 STAND_IN = "localhost/vllm-spyre-stand-in"
@@ -86,11 +87,8 @@ def serving(command, **options):
     port = free_port()
     server = subprocess.Popen([*map(str, command), "--host=127.0.0.1", f"--port={port}"], **options)
     try:
-        deadline = time.monotonic() + 900
-        while not healthy(f"http://127.0.0.1:{port}"):
-            assert server.poll() is None, "the server ended while starting"
-            assert time.monotonic() < deadline, "the server did not start"
-            time.sleep(0.5)
+        eventually(lambda: healthy(f"http://127.0.0.1:{port}") or server.poll() is not None, 900)
+        assert server.poll() is None, "the server ended while starting"
         yield f"http://127.0.0.1:{port}"
     finally:
         server.terminate()
