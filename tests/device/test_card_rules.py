@@ -1,0 +1,31 @@
+"""The simulated card refuses what a card would. Without these, a rule that never fires would go unseen."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from tests.support.oracle import rules
+
+OFFLINE = {"COMPILATION_MODE": "offline", "FLEX_OVERWRITE_NMB_FRAME": "false"}
+
+
+@pytest.mark.parametrize(
+    ("env", "row", "fault"),
+    [
+        (OFFLINE | {"COMPILATION_MODE": "offline_decoder"}, [1] * 64, "not offline"),
+        (OFFLINE, [1] * 60, "whole number"),
+        (OFFLINE, [1] * 60 + [0] * 4, "left"),
+        (OFFLINE, [0] * 64, "empty"),
+    ],
+)
+def test_an_encoder_call(env, row, fault):
+    rules.check_encoder(OFFLINE, None, [torch.tensor([[0] * 4 + [1] * 60])], 0)
+    with pytest.raises(rules.Broken, match=fault):
+        rules.check_encoder(env, None, [torch.tensor([row])], 0)
+
+
+@pytest.mark.parametrize(("scales", "rows", "fault"), [(1, 1, "one row"), (1, 2, "2 scales")])
+def test_an_fp8_decode(scales, rows, fault):
+    with pytest.raises(rules.Broken, match=fault):
+        rules.check_scales([torch.ones(scales)], SimpleNamespace(kind="decode", tkv=[64] * rows))
