@@ -11,6 +11,7 @@ ENVIRONMENT = {
     "VLLM_WORKER_MULTIPROC_METHOD": "fork",
     "VLLM_ENGINE_READY_TIMEOUT_S": "7200",  # a cold compile for a card
     "VLLM_MAX_N_SEQUENCES": "128",
+    "VLLM_MAX_COMPLETION_PROMPTS": "2048",  # it bounds embedding inputs too; clients send as many as OpenAI takes
     "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0",  # an allowed domain could lead anywhere
     "VLLM_HOST_IP": "127.0.0.1",  # for sockets between our processes, which share a host
     "DISTRIBUTED_STRATEGY_IGNORE_MODULES": "WordEmbedding,Embedding",  # ibm-fms reads it at import

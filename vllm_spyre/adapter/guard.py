@@ -1,4 +1,4 @@
-"""What stands before every route: the API key, the limit on bodies, and health that sees a frozen engine."""
+"""What stands before every route: the API key, the limits on bodies, and health that sees a frozen engine."""
 
 import asyncio
 from contextlib import suppress
@@ -15,6 +15,7 @@ from vllm.v1.metrics.prometheus import get_prometheus_registry
 
 from vllm_spyre.adapter.config import deployment_of
 from vllm_spyre.adapter.metrics import BoardCollector
+from vllm_spyre.core import bodies
 from vllm_spyre.core.board import Board
 
 HEALTH = ("/health", "/ping")
@@ -47,6 +48,8 @@ class Guard:
         elif (body := await self._body(headers, receive)) is None:
             limit = f"{self._settings.max_body_mb} MiB (VLLM_SPYRE_MAX_BODY_MB)"
             reply = _error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"The request's body is over the limit of {limit}.")
+        elif fault := bodies.fault(b"".join(part.get("body", b"") for part in body), envs.VLLM_MAX_N_SEQUENCES):
+            reply = _error(HTTPStatus.BAD_REQUEST, fault)
         else:
             reply, receive = self.app, _replay(body, receive)
         await reply(scope, receive, send)
