@@ -6,10 +6,11 @@ import pytest
 from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
-from tests.support.engines import EDGES, card_engine, cpu_engine, events, generate, tokens
+from tests.support.engines import EDGES, card_engine, counter, cpu_engine, events, generate, tokens
 
 CONTEXT = 460  # no multiple of the chunk, or of a block
 TIGHT = {"max_model_len": CONTEXT, "max_num_seqs": 6, "max_num_batched_tokens": 128, "num_gpu_blocks_override": 12}
+TIGHT["disable_log_stats"] = False
 VOLUME = {"VLLM_DT_MAX_BATCH_TKV_LIMIT": "1024"}
 NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
 OPTIONS = [
@@ -50,21 +51,27 @@ def held(worker):
 def storm(llm, seed, count):
     rng, engine = random.Random(seed), llm.llm_engine
     work = dict(enumerate(cases(rng, count)))
+    # These come first and are never dropped. Any two outgrow the cache, so a preemption is certain.
+    for number, options in enumerate(OPTIONS[2:6], count):
+        work[number] = tokens(120, number), SamplingParams(max_tokens=270, ignore_eos=True, seed=number, **options)
+    fuses = {number: rng.choice((0, 1, 2, 4, 8, 20, 60)) for number in range(0, count, 3)}  # steps until its abort
     waiting, live, finished = list(work), set(), {}
     while waiting or live:
-        while waiting and (len(live) < 3 or rng.random() < 0.2):
+        while waiting and (len(live) < 3 or rng.random() < 0.2 * (len(live) < 12)):
             live.add(number := waiting.pop())
             engine.add_request(str(number), {"prompt_token_ids": work[number][0]}, work[number][1])
-        if len(live) > 3 and rng.random() < 0.06:
-            dropped = rng.sample(sorted(live), rng.choice((1, 2)))
-            live -= set(dropped)
-            engine.abort_request([str(number) for number in dropped])
+        for number in sorted(live & fuses.keys()):
+            if (fuse := fuses.pop(number)) > 0:
+                fuses[number] = fuse - 1
+            else:
+                live.remove(number)
+                engine.abort_request([str(number)])
         for result in engine.step():
             if result.finished and (number := int(result.request_id)) in live:
                 live.remove(number)
                 finished[number] = outcome(result)
 
-    assert count // 3 < len(finished) < count
+    assert count // 3 < len(finished) < len(work) and counter(llm, "vllm:num_preemptions") > 0
     for number, found in finished.items():
         assert llm.reset_prefix_cache(), "a block is still held"
         assert found == outcome(generate(llm, [work[number][0]], work[number][1])[0]), work[number][1]
