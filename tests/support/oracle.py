@@ -1,4 +1,4 @@
-"""The simulated card's oracle and rules, imported under another name so that this process never seems to have a card."""
+"""The simulated card's oracle and rules, under another name so that this process never seems to have a card."""
 
 import sys
 from importlib import import_module
