@@ -32,7 +32,7 @@ def complete(server, **body):
 
 
 def chat(server, content, **body):
-    body = {"messages": [{"role": "user", "content": content}], "max_tokens": 40, "temperature": 0} | body
+    body = {"messages": [{"role": "user", "content": content}], "max_tokens": 100, "temperature": 0} | body
     return server.post("/v1/chat/completions", body, headers=KEY)
 
 
