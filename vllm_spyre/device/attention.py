@@ -108,8 +108,9 @@ class Chunk:
 
     def _gather(self, layer: Layer) -> list[torch.Tensor]:
         """The past's keys and values, as [1, head, position, size]."""
+        # Select first: index_select on a transposed view copies the whole cache.
         keys = layer.keys.index_select(0, self._past).permute(1, 0, 3, 2).contiguous()
-        values = layer.values.transpose(0, 1).index_select(1, self._past)
+        values = layer.values.index_select(0, self._past).transpose(0, 1)
         return [part.flatten(1, 2)[None, :, : self.span.start] for part in (keys, values)]
 
     def _mask(self, window: int, dtype: torch.dtype) -> torch.Tensor:
@@ -144,7 +145,8 @@ def _store(keys: torch.Tensor, values: torch.Tensor, *cache: torch.Tensor, step:
     """ibm-fms hands the first two results to `_attend`, and keeps the others as the cache."""
     step.beat()  # a chunk of a large model can take minutes, and is not a frozen engine
     size = values.shape[-1]
-    cache[0].view(-1).scatter_(0, step.key_places.view(-1), keys.reshape(-1))
+    # Not scatter_, which in bf16 converts the whole cache to fp32 and back.
+    cache[0].view(-1).index_put_((step.key_places.view(-1),), keys.reshape(-1))
     cache[1].view(-1, size).index_copy_(0, step.value_rows, values.reshape(-1, size))
     return Layer(cache[0], cache[1], keys, values), None, *cache
 
