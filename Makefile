@@ -6,6 +6,9 @@ PORT ?= 8000
 BIN := $(VENV)/bin
 INSTALL := PYTHON=$(abspath $(BIN))/python tools/install.sh
 
+# The install leaves bytecode to the first import. Without it, each start takes twice as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 .PHONY: help install serve lint test soak lock
 
