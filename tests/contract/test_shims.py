@@ -1,11 +1,11 @@
 import pytest
 from packaging.version import Version
 
-from vllm_spyre.adapter.shims import SHIMS
+from vllm_spyre.adapter import shims
 from vllm_spyre.core import versions
 
 
-@pytest.mark.parametrize("shim", SHIMS, ids=lambda shim: shim.patch.__name__)
+@pytest.mark.parametrize("shim", shims.registered(), ids=lambda shim: shim.patch.__name__)
 def test_no_shim_is_dead(shim):
     lower_bound = next(Version(bound.version) for bound in versions.window() if bound.operator == ">=")
     assert Version(shim.until) > lower_bound if shim.until else shim.condition(), (

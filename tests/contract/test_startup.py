@@ -112,7 +112,7 @@ def test_a_late_model_is_waited_for_and_a_missing_one_is_named(folder, tmp_path,
 
 
 def test_fp8_without_its_package_gives_the_install_command(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("vllm_spyre.adapter.startup.find_spec", lambda _: None)
+    monkeypatch.setattr("vllm_spyre.adapter.inspection.find_spec", lambda _: None)
     assert "pip install --no-deps fms-model-optimizer" in refusal(checkpoints.quantize(folder, tmp_path / "fp8"))
 
 

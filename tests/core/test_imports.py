@@ -7,9 +7,9 @@ import pytest
 
 PACKAGE = Path(__file__).parents[2] / "vllm_spyre"
 FORBIDDEN = {
-    "core/*.py": ("vllm", "torch", "numpy", "fms", "transformers", "vllm_spyre.device", "vllm_spyre.adapter"),
-    "device/*.py": ("vllm", "vllm_spyre.adapter"),
-    "adapter/*.py": ("fms", "fms_mo", "torch_sendnn"),
+    "core/**/*.py": ("vllm", "torch", "numpy", "fms", "transformers", "vllm_spyre.device", "vllm_spyre.adapter"),
+    "device/**/*.py": ("vllm", "vllm_spyre.adapter"),
+    "adapter/**/*.py": ("fms", "fms_mo", "torch_sendnn"),
     "*.py": ("vllm", "torch"),
 }
 

@@ -89,7 +89,7 @@ def project(tmp_path, index, write, commit, copy_tools, patch):
         "vllm_spyre/adapter/engine.py": "from vllm.core import hook\n",
     }
     empty = [f"requirements/{name}" for name in ("build.in", "dev.in", "excludes.txt", "lock.txt")]
-    empty += ["vllm_spyre/__init__.py", "vllm_spyre/adapter/__init__.py", "vllm_spyre/adapter/shims.py"]
+    empty += ["vllm_spyre/__init__.py", "vllm_spyre/adapter/__init__.py", "vllm_spyre/adapter/shims/releases.py"]
     root = copy_tools(write(tmp_path / "project", files | dict.fromkeys(empty, "")))
     installed = vllm_files(*RELEASES["1.1.0"]) | metadata("vllm", "1.1.0", "shared<4,>=2")
     site = write(tmp_path / "site", installed | metadata("capped", "1", "shared<2"))

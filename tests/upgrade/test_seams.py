@@ -176,7 +176,7 @@ def over():
     return "expired"
 """
 
-PLUGIN = {"vllm_spyre/adapter/engine.py": ADAPTER, "vllm_spyre/adapter/shims.py": SHIMS}
+PLUGIN = {"vllm_spyre/adapter/engine.py": ADAPTER, "vllm_spyre/adapter/shims/releases.py": SHIMS}
 EXPECTED = {
     Place(file, number): match.groups()
     for file, text in PLUGIN.items()

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from .findings import Finding, Level, Place
 
-FILE = "vllm_spyre/adapter/shims.py"
+FILE = "vllm_spyre/adapter/shims/releases.py"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import IO
+from typing import IO, Any
 
 from vllm.config import VllmConfig
 from vllm.engine.arg_utils import EngineArgs
@@ -39,7 +39,7 @@ def create(args: EngineArgs, upstream: Callable[[EngineArgs], VllmConfig], servi
         (logger.warning if finding.status == "note" else logger.info)("Spyre %s: %s", finding.topic, finding.text)
 
     deployment = replace(survey.deployment, board=_board_file().name if serving else None)
-    config = upstream(_arguments(args, deployment))
+    config = upstream(_arguments(args, deployment, survey.engine_args))
     if ngram := config.speculative_config:
         speculation = Speculation(ngram.num_speculative_tokens, ngram.prompt_lookup_min, ngram.prompt_lookup_max)
         deployment = replace(deployment, speculation=speculation)
@@ -47,8 +47,9 @@ def create(args: EngineArgs, upstream: Callable[[EngineArgs], VllmConfig], servi
     return config
 
 
-def _arguments(given: EngineArgs, deployment: Deployment) -> EngineArgs:
+def _arguments(given: EngineArgs, deployment: Deployment, of_model: dict[str, Any]) -> EngineArgs:
     args, limits = copy.copy(given), deployment.limits
+    vars(args).update(of_model)
     args.worker_cls = "vllm_spyre.adapter.worker.SpyreWorker"
     args.dtype, args.config_format, args.block_size = deployment.dtype, "hf", BLOCK
     args.max_model_len, args.max_num_seqs = limits.context, limits.seats

@@ -1,10 +1,8 @@
 """vLLM's hooks for a platform."""
 
-import math
 import os
-import sys
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vllm.platforms.interface import Platform, PlatformEnum
 
@@ -30,7 +28,6 @@ class SpyrePlatform(Platform):
     simple_compile_backend = "eager"
 
     serving = False  # vLLM's command line is in use, not `LLM`
-    context = sys.maxsize
 
     @classmethod
     def get_device_name(cls, device_id: int = 0) -> str:
@@ -60,49 +57,30 @@ class SpyrePlatform(Platform):
     @classmethod
     def pre_register_and_update(cls, parser: "FlexibleArgumentParser | None" = None) -> None:
         if parser is not None:
-            from vllm_spyre.adapter import shims
+            from vllm_spyre.adapter.shims import processes
 
-            shims.fail_with_the_engine()
+            processes.prepare_server()
             cls.serving = True
             parser.set_defaults(**SERVER_DEFAULTS)
 
     @classmethod
     def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
         """All else was decided before the config was made: see `config.create`."""
+        from vllm_spyre.adapter import validation
+
         if vllm_config.model_config is not None:
-            cls.context = vllm_config.model_config.max_model_len
+            validation.configure(vllm_config)
 
     def get_max_output_tokens(self, prompt_len: int) -> int:
-        from vllm.exceptions import VLLMValidationError
+        from vllm_spyre.adapter import validation
 
-        if prompt_len >= self.context:  # vLLM would blame a max_tokens of 0, which nobody sent
-            message = f"The prompt's {prompt_len} tokens leave no room for a reply in the context of {self.context}."
-            raise VLLMValidationError(message, parameter="prompt")
-        return self.context - prompt_len
+        return validation.room_for_reply(prompt_len)
 
     @classmethod
     def validate_request(cls, processed_inputs: "EngineInput", params: "SamplingParams | PoolingParams") -> None:
-        from vllm.exceptions import VLLMValidationError
-        from vllm.sampling_params import SamplingParams
+        from vllm_spyre.adapter import validation
 
-        if not isinstance(params, SamplingParams):
-            return
-        for name, fault in _faults(params).items():
-            if fault:
-                raise VLLMValidationError(f"{name} {fault}.", parameter=name)
-        if params.prompt_logprobs is not None:
-            params.skip_reading_prefix_cache = True  # the cache holds no logits
-
-
-def _faults(params: "SamplingParams") -> dict[str, Any]:
-    """What vLLM lets through, and the sampler could only fail on."""
-    return {
-        "seed": not -(2**63) <= (params.seed or 0) < 2**63 and "must fit 64 bits",
-        "repetition_penalty": not 1e-6 <= params.repetition_penalty <= 1e6 and "must be between 1e-6 and 1e6",
-        "logit_bias": not all(map(math.isfinite, (params.logit_bias or {}).values())) and "must be finite",
-        "prompt_logprob_token_ids": params.prompt_logprob_token_ids is not None and "is not supported",
-        "prompt_logprob_start": params.prompt_logprob_start and "is not supported",
-    }
+        validation.validate(processed_inputs, params)
 
 
 def install() -> None:

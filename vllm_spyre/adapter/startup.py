@@ -1,28 +1,24 @@
 """From vLLM's arguments to a Deployment, or to the reasons why there is none. No weights are loaded."""
 
-import copy
 import os
 import platform
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
+from typing import Any
 
 from huggingface_hub import constants as hub
 from vllm.config import ModelConfig
 from vllm.engine.arg_utils import EngineArgs
 
-from vllm_spyre.adapter import models, options, source
-from vllm_spyre.core import catalog, checkpoint, checks, families, machine, profiles, settings, sizing, versions
+from vllm_spyre.adapter import inspection, options
+from vllm_spyre.core import catalog, checks, families, machine, profiles, settings, sizing, versions
 from vllm_spyre.core.checks import Finding, Status
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.limits import Limits, PoolLimits
 from vllm_spyre.core.settings import CPU
-from vllm_spyre.device import loader
-
-FP8_INSTALL = "pip install --no-deps fms-model-optimizer==0.8.7 torchao==0.11.0 && pip install pandas pkginfo"
 
 
 class Survey:
@@ -32,6 +28,7 @@ class Survey:
         self.args = args
         self.findings: list[Finding] = []
         self.deployment: Deployment | None = None
+        self.engine_args: dict[str, Any] = {}  # that the model's files decide
         self.machine = machine.inspect(os.environ)
         self.settings, self.backend = settings.Settings(), CPU
         self._host()
@@ -81,34 +78,22 @@ class Survey:
 
     def _model(self, download: bool) -> None:
         args, ranks = self.args, self.args.tensor_parallel_size
-        folder = source.locate(args, self.settings, weights=False)
-        raw = checkpoint.read_json(folder / "config.json")
-        name = families.architecture(raw | args.hf_overrides if isinstance(args.hf_overrides, dict) else raw)
-        fp8 = families.is_fp8(raw)
-        if fp8 and not (find_spec("fms_mo") and find_spec("torchao")):
-            raise Refusal(f"An FP8 model needs fms-model-optimizer: {FP8_INSTALL}")
-        models.load(name)
-        model = self._model_config()
-        text, pooling = families.text_config(model.hf_config.to_dict()), model.runner_type == "pooling"
-        self._check_family(name, text, pooling, fp8)
-        self._add("model", "ok", f"{name}{', FP8' if fp8 else ''}, for {'pooling' if pooling else 'generation'}.")
+        model = inspection.inspect(args, self.settings)
+        text, pooling, fp8, stored = model.text, model.pooling, model.fp8, model.stored_dtype
+        self._check_use(model)
+        use = "pooling" if pooling else "generation"
+        self._add("model", "ok", f"{model.architecture}{', FP8' if fp8 else ''}, for {use}.")
 
-        stored = str(raw.get("dtype") or raw.get("torch_dtype") or text.get("dtype") or "float32")
         dtype = self._dtype(stored)
-        limits, env = self._limits(model, text, fp8, dtype, self._spare_memory(text, fp8, stored, dtype))
+        limits, env = self._limits(model.config, text, fp8, dtype, self._spare_memory(text, fp8, stored, dtype))
         threads, random_weights = machine.threads(self.settings, self.machine, ranks), args.load_format == "dummy"
         deployment = Deployment(
-            self.backend, str(folder), dtype, fp8, random_weights, ranks, threads, limits, self.settings, env=env
+            self.backend, str(model.folder), dtype, fp8, random_weights, ranks, threads, limits, self.settings, env=env
         )
         if deployment.on_card and not pooling and self.settings.require_precompiled_decoders:
             catalog.require(self.settings.cache_dir, catalog.describe(deployment, text))
-        if not download and not checkpoint.is_path(args.model):
-            self._add("weights", "unknown", "They are on the hub, and were not downloaded.")
-        elif not random_weights:
-            found = checkpoint.weights(source.locate(args, self.settings, weights=True))
-            if not pooling:
-                loader.verify(deployment, model.hf_config)
-            self._add("weights", "ok", f"{len(found)} tensors, in whole files.")
+        self.findings += inspection.check_weights(args, deployment, model, download)
+        self.engine_args = model.engine_args
         self.deployment = deployment
 
     def _spare_memory(self, text: families.Config, fp8: bool, stored: str, dtype: str) -> int:
@@ -151,22 +136,8 @@ class Survey:
             self._unlisted()
         return limits, next((setup.env for setup in (known, *setups) if setup), {})
 
-    def _model_config(self) -> ModelConfig:
-        probe = copy.copy(self.args)
-        probe.max_model_len, probe.dtype, probe.config_format = None, "float32", "hf"
-        try:
-            return probe.create_model_config()
-        except Exception as error:  # transformers and vLLM raise many kinds for a config that they cannot read
-            raise Refusal(
-                f"The config of {self.args.model} is not usable: {source.first_line(error)}. {families.SUPPORTED}"
-            ) from None
-
-    def _check_family(self, name: str, text: families.Config, pooling: bool, fp8: bool) -> None:
-        args = self.args
-        if text["model_type"] not in families.ENCODERS:
-            families.decoder(text)
-        elif text.get("position_embedding_type", "absolute") != "absolute":
-            raise Refusal(f"Position embeddings of type {text['position_embedding_type']} are not supported.")
+    def _check_use(self, model: inspection.Model) -> None:
+        args, text, pooling = self.args, model.text, model.pooling
         if not pooling:
             families.check_ranks(text, args.tensor_parallel_size)
             if args.enable_chunked_prefill is False:
@@ -174,8 +145,6 @@ class Survey:
             for setting in ("warmup_prompt_lens", "warmup_batch_sizes"):
                 if getattr(self.settings, setting):
                     self._add("settings", "note", f"VLLM_SPYRE_{setting.upper()} is used by pooling models only.")
-        elif text["model_type"] not in (*families.ENCODERS, "qwen3") or fp8:
-            raise Refusal(f"{name}{' in FP8' if fp8 else ''} cannot be used for pooling. {families.SUPPORTED}")
         elif args.tensor_parallel_size > 1:
             raise Refusal("--tensor-parallel-size is not supported for pooling models. Use replicas.")
 

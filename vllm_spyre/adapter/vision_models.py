@@ -1,6 +1,6 @@
 """vLLM's own classes for vision models, which bring its image preprocessing. They are slow to import."""
 
-from vllm_spyre.adapter.shims import preprocess_without_torchvision
+from vllm_spyre.adapter.shims.models import preprocess_without_torchvision
 
 preprocess_without_torchvision()
 

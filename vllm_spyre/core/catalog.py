@@ -6,12 +6,13 @@ from typing import Any
 
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.families import Config
 
 CATALOG, SINGLE = "pre_compiled_cache_catalog.json", "model_compile.log.json"
 MEND = "Run `vllm-spyre precompile` with these flags, or set VLLM_SPYRE_REQUIRE_PRECOMPILED_DECODERS=0."
 
 
-def describe(deployment: Deployment, model: dict[str, Any]) -> dict[str, str]:
+def describe(deployment: Deployment, model: Config) -> dict[str, str]:
     """What decides the graphs. A model's name does not: in a pod, every model is /mnt/models."""
     compiler = {name: value for name, value in deployment.card_variables().items() if name.startswith("VLLM_DT_")}
     sizes = "/".join(str(model[name]) for name in ("model_type", "num_hidden_layers", "hidden_size", "vocab_size"))
