@@ -41,7 +41,7 @@
 - name: Mistral Small 3.2 24B
   not_on: [s390x]
   match: {model_type: mistral, num_hidden_layers: 40, hidden_size: 5120, vocab_size: 131072}
-  setups: [{cards: 2, context: 8192, seats: 32, blocks: 4128}, *four_cards]
+  setups: [{cards: 2, context: 8192, seats: 32, blocks: 4128, volume: 262144}, *four_cards]
 
 - name: Ministral 3 14B
   match: {model_type: ministral3, num_hidden_layers: 40, hidden_size: 5120, vocab_size: 131072}
