@@ -13,6 +13,8 @@ KINDS = ("prefill", "decode", "pool")
 BOUNDS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1, 2, 4, 8, 16, float("inf"))
 _FIELDS = [
     "beat",
+    "stalled_since",
+    "stepped",
     "switches",
     *(f"{kind}.{part}" for kind in (*KINDS, "host") for part in ("sum", *BOUNDS)),
     *(f"{kind}.{part}" for kind in KINDS for part in ("slots", "padding")),
@@ -27,7 +29,7 @@ class Histogram(NamedTuple):
 
 
 class Board:
-    """Each field has one writer, so no lock is needed. With no path, nobody reads it."""
+    """Writers of a field take turns, so no lock is needed. With no path, nobody reads it."""
 
     def __init__(self, path: str | None) -> None:
         if path is None:
@@ -49,6 +51,21 @@ class Board:
     def silence(self) -> float:
         """Seconds since the engine last made progress."""
         return time.monotonic() - self["beat"]
+
+    def step(self) -> None:
+        """A step begins, which may be an empty one."""
+        now = self._values[_AT["stepped"]] = time.monotonic()
+        if not self["stalled_since"]:
+            self._values[_AT["stalled_since"]] = now
+
+    def advance(self) -> None:
+        """The latest step brought a request nearer to its end, or none was waiting for it."""
+        self._values[_AT["stalled_since"]] = 0
+
+    def stall(self) -> float:
+        """Seconds for which one step has followed another with no request advancing."""
+        stepped, since = self["stepped"], self["stalled_since"]
+        return stepped - since if since else 0.0
 
     def observe(self, kind: str, seconds: float) -> None:
         self.add(f"{kind}.{BOUNDS[bisect_left(BOUNDS, seconds)]}")
