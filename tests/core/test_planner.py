@@ -132,3 +132,18 @@ def test_nobody_passes_the_oldest_prompt_for_ever_when_blocks_are_short():
 def test_priority_outranks_length():
     waiting = [Prompt("short", 0, 64, 1, False, 0.0), Prompt("urgent", 0, 4000, 63, False, 1.0, priority=-1)]
     assert Planner(CARD).plan(waiting, [], 9999, 0.0).prompt.id == "urgent"
+
+
+@pytest.mark.parametrize("padded", [True, False])
+@pytest.mark.parametrize("head_start", [0, 1])
+def test_the_smoke_tests_crowd_goes_between_a_long_prompts_chunks(padded, head_start):
+    engine = Engine(replace(CARD, padded=padded))
+    engine.add(3 * 512, 4)
+    for _ in range(head_start):
+        engine.step()
+    for _ in range(6):
+        engine.add(40, 4)
+    plans = []
+    while engine.jobs:
+        plans.append(engine.step())
+    assert any(plan.switched for plan in plans)

@@ -13,7 +13,9 @@ PROBES = {
     "embed": ("/v1/embeddings", {"input": "Hello"}),
     "score": ("/rerank", {"query": "Hello", "documents": ["Hello"]}),
 }
+# These only end the wait for a server that is broken, so they are far above what a busy one needs.
 REPLY_SECONDS = 600
+COUNTER_SECONDS = 120
 
 
 class Unusable(Exception):
@@ -81,11 +83,12 @@ class Endpoint:
 
     def grows(self, name, before):
         """Whether a counter passes `before`. The server counts a step a moment after it has replied."""
-        for _ in range(20):
-            if self.total(name) > before:
-                return True
+        deadline = time.monotonic() + COUNTER_SECONDS
+        while self.total(name) <= before:
+            if time.monotonic() > deadline:
+                return False
             time.sleep(0.25)
-        return False
+        return True
 
     @property
     def has_token(self):
@@ -95,7 +98,7 @@ class Endpoint:
         deadline = time.monotonic() + seconds
         while True:
             try:
-                state = self.send("/health", timeout=10).status_code
+                state = self.send("/health", timeout=60).status_code
             except requests.exceptions.SSLError as error:
                 raise Unusable(f"TLS to {self.url} failed. For a private CA, set SMOKE_CA. {error}") from None
             except requests.RequestException as error:
