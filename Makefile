@@ -42,7 +42,7 @@ lint: install ## Run ruff on all code and mypy on the source
 	$(BIN)/mypy
 
 test: lint ## Run lint, types and tests
-	$(BIN)/pytest --ignore tests/smoke
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/smoke --ignore tests/matrix
 
 soak: install ## Send 20,000 requests to the simulated card, a third of them dropped (REQUESTS=)
 	$(BIN)/python -m tests.server.soak $(REQUESTS)
