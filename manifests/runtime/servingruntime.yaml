@@ -30,7 +30,7 @@ spec:
         - --port=8000
         - --served-model-name={{.Name}}
         - --shutdown-timeout=120
-        - --disable-access-log-for-endpoints=/health,/metrics,/ping
+        - --disable-access-log-for-endpoints=/health,/ready,/metrics,/ping
       env:
         # Named, so that a pod with no card or the wrong image fails and never serves from the CPU.
         - {name: VLLM_SPYRE_DYNAMO_BACKEND, value: sendnn}
@@ -46,7 +46,7 @@ spec:
         timeoutSeconds: 5
         failureThreshold: 720
       readinessProbe:
-        httpGet: {path: /health, port: 8000}
+        httpGet: {path: /ready, port: 8000}
         periodSeconds: 10
         timeoutSeconds: 5
         failureThreshold: 3

@@ -55,6 +55,12 @@ def test_one_port_serves_probes_and_metrics(pod, container, flags):
     assert ports == {int(flags["--port"])}
 
 
+def test_a_draining_pod_is_not_ready_and_is_left_alive(container, flags):
+    paths = [container[probe]["httpGet"]["path"] for probe in ("startupProbe", "livenessProbe", "readinessProbe")]
+    assert paths == ["/health", "/health", "/ready"]
+    assert set(paths) <= set(flags["--disable-access-log-for-endpoints"].split(","))
+
+
 def test_a_card_for_each_rank_from_the_spyre_scheduler(pod, container, flags):
     assert container["resources"]["limits"]["ibm.com/spyre_pf"] == flags.get("--tensor-parallel-size", "1")
     assert pod["spec"]["schedulerName"] == RUNTIME["spec"]["schedulerName"] == "spyre-scheduler"

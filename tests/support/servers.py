@@ -50,21 +50,23 @@ def environment(card=False, **changes):
 
 
 @contextmanager
-def serve(model, log, *flags, command="vllm-spyre", env=None):
+def launch(model, log, *flags, command="vllm-spyre", env=None):
+    """A server that has only begun to start."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     line = [BIN / command, "serve", model, "--host", "127.0.0.1", "--port", str(port), *flags]
     with open(log, "w") as out:
         process = subprocess.Popen(line, env=env or environment(), stdout=out, stderr=subprocess.STDOUT)
-    server, started = Server(f"http://127.0.0.1:{port}", process, log), []
     try:
-        eventually(lambda: server.status() == 200 or process.poll() is not None)
-        assert process.poll() is None, log.read_text()[-4000:]
-        started = server.children()
-        yield server
+        yield Server(f"http://127.0.0.1:{port}", process, log)
     finally:
-        for child in started:
-            with suppress(psutil.NoSuchProcess):
-                child.resume()
-        process.terminate()
-        process.wait(200)
+        process.kill()  # the engine and its ranks follow
+        process.wait()
+
+
+@contextmanager
+def serve(*arguments, **options):
+    with launch(*arguments, **options) as server:
+        eventually(lambda: server.status() == 200 or server.process.poll() is not None)
+        assert server.process.poll() is None, server.log.read_text()[-4000:]
+        yield server

@@ -1,25 +1,27 @@
-"""What stands before every route: the API key, the limits on bodies, and health that sees a frozen engine."""
+"""What stands before every route: the probes, the API key and the drain."""
 
 import asyncio
-from contextlib import suppress
 from http import HTTPStatus
 
 from starlette._utils import get_route_path
 from starlette.datastructures import Headers
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from vllm import envs
-from vllm.engine.protocol import EngineClient
 from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddleware
 from vllm.v1.metrics.prometheus import get_prometheus_registry
 
 from vllm_spyre.adapter.config import deployment_of
+from vllm_spyre.adapter.drain import Drain
+from vllm_spyre.adapter.health import Health
 from vllm_spyre.adapter.intake import Intake, error_reply
 from vllm_spyre.adapter.metrics import BoardCollector
 from vllm_spyre.core.board import Board
 
-HEALTH = ("/health", "/ping")
-OPEN = (*HEALTH, "/metrics", "/version")  # vLLM asks for the key under a few prefixes; we ask everywhere else
-PINGS = 10  # within the time after which an engine counts as frozen
+LIVENESS = ("/health", "/ping")
+READINESS = "/ready"
+PUBLIC = ("/metrics", "/version")  # vLLM asks for the key under a few prefixes; we ask on all but these and the probes
+DRAINING = "The server is shutting down."
 
 
 class Guard:
@@ -28,45 +30,51 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._live(scope, receive, send)
-            return
-        path, headers = get_route_path(scope), Headers(scope=scope)
-        if (
-            self._keys
-            and path not in OPEN
-            and scope.get("method") != "OPTIONS"
-            and not self._keys.verify_token(headers)
-        ):
-            reply = error_reply(HTTPStatus.UNAUTHORIZED, "Send the API key as a bearer token.")
-        elif path in HEALTH and (silence := self._board.silence()) > self._settings.frozen_seconds:
-            reply = error_reply(HTTPStatus.SERVICE_UNAVAILABLE, f"The engine has made no progress for {silence:.0f} s.")
-        elif path not in OPEN and getattr(scope["app"].state, "draining", False):
-            reply = error_reply(HTTPStatus.SERVICE_UNAVAILABLE, "The server is shutting down.")
+            await self._lifespan(scope, receive, send)
         else:
-            reply = self._intake
-        await reply(scope, receive, send)
+            await self._handler(scope)(scope, receive, send)
 
-    async def _live(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def _handler(self, scope: Scope) -> ASGIApp:
+        path = get_route_path(scope)
+        draining = self._drain.begun
+        if path in (*LIVENESS, READINESS):
+            return self._probe(path, draining)
+        if path in PUBLIC:
+            return self.app
+        if not self._has_key(scope):
+            return error_reply(HTTPStatus.UNAUTHORIZED, "Send the API key as a bearer token.")
+        if draining:
+            return error_reply(HTTPStatus.SERVICE_UNAVAILABLE, DRAINING)
+        return self._drain
+
+    def _probe(self, path: str, draining: bool) -> ASGIApp:
+        if draining and path == READINESS:
+            return error_reply(HTTPStatus.SERVICE_UNAVAILABLE, DRAINING)
+        if draining:  # a restart would cut the streams, and --shutdown-timeout bounds the wait
+            return Response()
+        if fault := self._health.fault():
+            return error_reply(HTTPStatus.SERVICE_UNAVAILABLE, fault)
+        return self._vllm_health if path == READINESS else self.app
+
+    async def _vllm_health(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.app({**scope, "path": "/health"}, receive, send)
+
+    def _has_key(self, scope: Scope) -> bool:
+        if self._keys is None or scope.get("method") == "OPTIONS":  # a browser's preflight carries none
+            return True
+        return self._keys.verify_token(Headers(scope=scope))
+
+    async def _lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:
         state = scope["app"].state
-        engine: EngineClient = state.engine_client
-        deployment = deployment_of(engine.vllm_config)
+        deployment = deployment_of(state.vllm_config)
+        board = Board(deployment.board)
         keys = [key for key in state.args.api_key or [envs.VLLM_API_KEY] if key]
         self._keys = AuthenticationMiddleware(self.app, keys) if keys else None
-        self._settings, self._board = deployment.settings, Board(deployment.board)
-        self._intake = Intake(self.app, engine.vllm_config)
-        self._board.beat()
-        get_prometheus_registry().register(BoardCollector(self._board, deployment.backend))
-        pings = asyncio.create_task(self._ping(engine))
+        self._drain = state.drain = Drain(Intake(self.app, state.vllm_config))
+        self._health = Health(board, deployment.settings.frozen_seconds)
+        get_prometheus_registry().register(BoardCollector(board, deployment))
+        pings = asyncio.create_task(self._health.keep_pinging(state.engine_client))
         try:
             await self.app(scope, receive, send)
         finally:
             pings.cancel()
-
-    async def _ping(self, engine: EngineClient) -> None:
-        """An idle engine beats when asked. A busy one beats at each step."""
-        interval = self._settings.frozen_seconds / PINGS
-        while True:
-            await asyncio.sleep(interval)
-            if self._board.silence() > interval:
-                with suppress(Exception):  # vLLM itself reports an engine that is dead
-                    await engine.collective_rpc("check_health")

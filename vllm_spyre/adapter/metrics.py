@@ -8,12 +8,14 @@ from prometheus_client.utils import floatToGoString
 
 from vllm_spyre.core import versions
 from vllm_spyre.core.board import BOUNDS, KINDS, Board
+from vllm_spyre.core.deployment import Deployment
 
 
 class BoardCollector(Collector):
-    def __init__(self, board: Board, backend: str) -> None:
+    def __init__(self, board: Board, deployment: Deployment) -> None:
         self._board = board
-        self._build = {"backend": backend} | versions.installed()
+        self._build = {"backend": deployment.backend} | versions.installed()
+        self._switching = deployment.settings.prefill_switching
 
     def collect(self) -> Iterator[Metric]:
         board = self._board
@@ -36,6 +38,7 @@ class BoardCollector(Collector):
         yield CounterMetricFamily(
             "spyre_prefill_switches", "Chunks that went ahead of a half-done prompt.", board["switches"]
         )
+        yield GaugeMetricFamily("spyre_prefill_switching", "1 if that is allowed.", int(self._switching))
 
     def _fill(self, family: HistogramMetricFamily, labels: list[str], kind: str) -> None:
         counts, total = self._board.histogram(kind)

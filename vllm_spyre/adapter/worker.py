@@ -12,6 +12,7 @@ from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 
 from vllm_spyre.adapter.config import deployment_of
 from vllm_spyre.adapter.outputs import StepOutput
+from vllm_spyre.core import signals
 from vllm_spyre.core.board import Board, Stopwatch
 from vllm_spyre.core.limits import BLOCK, Limits, PoolLimits
 from vllm_spyre.device import memory, ranks
@@ -29,6 +30,7 @@ class SpyreWorker(WorkerBase):
     runner: "Generation | Pooling"
 
     def init_device(self) -> None:
+        signals.die_with_parent()
         self.deployment = deployment_of(self.vllm_config)
         self.board = Board(self.deployment.board if self.rank == 0 else None)
         ranks.start(self.deployment, self.rank, self.distributed_init_method)
@@ -86,6 +88,7 @@ class SpyreWorker(WorkerBase):
         return tuple(self.runner.tasks)
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> StepOutput | None:
+        self.board.step()
         self.threads.adapt()
         return self.runner.execute(scheduler_output)
 

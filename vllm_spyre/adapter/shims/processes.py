@@ -1,5 +1,6 @@
 """Patches to how the server and its engine end."""
 
+import re
 import sys
 from functools import cache, wraps
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 import torch
 
 from vllm_spyre.adapter.shims import shim, vllm_source
+from vllm_spyre.core import signals
+
+API_SERVER = "entrypoints/launchers/api_server/entry.py"
 
 
 @shim(condition=lambda: "torch.accelerator.empty_cache()" in vllm_source("distributed/parallel_state.py"))
@@ -15,7 +19,7 @@ def skip_accelerator_caches() -> None:
     torch.accelerator.empty_cache = torch.accelerator.empty_host_cache = lambda: None
 
 
-@shim(condition=lambda: "exit(" not in vllm_source("entrypoints/launchers/api_server/entry.py"), at_start=False)
+@shim(condition=lambda: "exit(" not in vllm_source(API_SERVER), at_start=False)
 @cache
 def fail_with_the_engine() -> None:
     """vLLM's server exits with 0 when its engine dies, which a supervisor takes for a job well done."""
@@ -27,7 +31,7 @@ def fail_with_the_engine() -> None:
     async def serve_http(app: Any, *args: Any, **kwargs: Any) -> Any:
         state = app.state
         closing = await upstream(app, *args, **kwargs)
-        if state.engine_client.errored and not state.draining:
+        if state.engine_client.errored and not state.drain.begun:
             await closing
             sys.exit("vllm-spyre: The engine died. The log above has the cause, if it left one.")
         return closing
@@ -35,6 +39,70 @@ def fail_with_the_engine() -> None:
     entry.serve_http = serve_http
 
 
+@shim(
+    condition=lambda: "partial(engine_client.shutdown" in vllm_source("entrypoints/launchers/launcher.py"),
+    at_start=False,
+)
+@cache
+def drain_before_the_engine_stops() -> None:
+    """vLLM drains in the engine alone, and fails whatever the server still holds when the engine has ended.
+
+    That is a request which is being read or tokenized, and the last tokens of one that the engine has finished.
+    """
+    from vllm.entrypoints.launchers.api_server import entry
+
+    upstream = entry.serve_http
+
+    @wraps(upstream)
+    async def serve_http(app: Any, *args: Any, **kwargs: Any) -> Any:
+        engine = app.state.engine_client
+        stop = engine.shutdown
+
+        def drain_and_stop(timeout: float) -> None:  # on a signal, in a thread
+            stop(timeout=app.state.drain.wait(timeout))
+
+        engine.shutdown = drain_and_stop
+        try:
+            return await upstream(app, *args, **kwargs)
+        finally:
+            del engine.shutdown
+
+    entry.serve_http = serve_http
+
+
+@shim(condition=lambda: "raise KeyboardInterrupt" in vllm_source(API_SERVER), at_start=False)
+@cache
+def stop_quietly_during_start_up() -> None:
+    """Just before it binds its port, vLLM sets a handler for SIGTERM that raises wherever start-up happens to be."""
+    from vllm.entrypoints.launchers.api_server import entry
+
+    upstream = entry.setup_server
+
+    @wraps(upstream)
+    def setup_server(*args: Any, **kwargs: Any) -> Any:
+        signals.exit_quietly_on_signals()
+        return upstream(*args, **kwargs)
+
+    entry.setup_server = setup_server
+
+
+@shim(condition=lambda: not re.search("death_pipe|parent_process", vllm_source("v1/engine/core.py")))
+def end_the_engine_with_its_parent() -> None:
+    """vLLM's engine outlives a server that is killed. With several ranks, none of our code runs in it before this."""
+    from vllm.v1.executor.abstract import Executor
+
+    upstream = Executor.__init__
+
+    @wraps(upstream)
+    def init(*args: Any, **kwargs: Any) -> None:
+        signals.die_with_parent()
+        upstream(*args, **kwargs)
+
+    Executor.__init__ = init
+
+
 def prepare_server() -> None:
     """The patches that a server needs and `LLM` does not."""
     fail_with_the_engine()
+    stop_quietly_during_start_up()
+    drain_before_the_engine_stops()
