@@ -29,3 +29,12 @@ def test_an_encoder_call(env, row, fault):
 def test_an_fp8_decode(scales, rows, fault):
     with pytest.raises(rules.Broken, match=fault):
         rules.check_scales([torch.ones(scales)], SimpleNamespace(kind="decode", tkv=[64] * rows))
+
+
+@pytest.mark.parametrize(
+    ("backend", "right", "wrong"), [("sendnn", "PF", "COMPILE"), ("sendnn_compile_only", "COMPILE", "PF")]
+)
+def test_the_back_end_goes_with_the_device(backend, right, wrong):
+    rules.check_backend({"FLEX_DEVICE": right}, backend)
+    with pytest.raises(rules.Broken, match=wrong):
+        rules.check_backend({"FLEX_DEVICE": wrong}, backend)
