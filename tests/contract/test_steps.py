@@ -1,6 +1,9 @@
 """Whole requests on the simulated card, against its oracle: any misplaced token changes the reply."""
 
+from unittest import mock
+
 import pytest
+from vllm import SamplingParams
 
 from tests.support import checkpoints
 from tests.support.engines import (
@@ -16,6 +19,7 @@ from tests.support.engines import (
     tokens,
 )
 from tests.support.oracle import greedy
+from vllm_spyre.core.planner import Plan
 
 NGRAM = {"method": "ngram", "num_speculative_tokens": 5, "prompt_lookup_min": 2, "prompt_lookup_max": 4}
 
@@ -95,3 +99,19 @@ def test_a_slow_chunk_beats_in_every_layer(tiny, monkeypatch):
         beats.clear()
         replies(llm, [tokens(100)], max_tokens=1)
     assert len(beats) == 2 + 1  # the layers, then the step
+
+
+def test_a_step_that_advances_no_request_is_not_progress(tiny):
+    with cpu_engine(tiny("llama"), **SMALL) as llm:
+        engine = llm.llm_engine
+        scheduler = engine.engine_core.engine_core.scheduler
+        engine.add_request("stuck", {"prompt_token_ids": tokens(5)}, SamplingParams(max_tokens=3, ignore_eos=True))
+        with mock.patch.object(scheduler.board, "advance") as advance:
+            with mock.patch.object(scheduler.planner, "plan", return_value=Plan()):
+                engine.step()
+                assert advance.call_count == 0
+                with mock.patch("vllm_spyre.adapter.scheduler._compiling", return_value=True):
+                    engine.step()
+                assert advance.call_count == 1
+            engine.step()
+            assert advance.call_count == 2

@@ -39,6 +39,9 @@ class Images:
             return False
         return job.done()
 
+    def busy(self) -> bool:
+        return not all(job.done() for job in self._jobs.values())
+
     def forget(self, request_id: str) -> None:
         if job := self._jobs.pop(request_id, None):
             job.cancel()

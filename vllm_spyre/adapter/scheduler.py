@@ -30,6 +30,7 @@ class _Planned(Scheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.deployment = deployment_of(self.vllm_config)
+        self.board = Board(self.deployment.board)
         self._tokens: dict[str, int] = {}
 
     def _carry_out(self, tokens: dict[str, int], admitted: int) -> SchedulerOutput:
@@ -43,7 +44,14 @@ class _Planned(Scheduler):
     def update_from_output(self, scheduler_output: SchedulerOutput, model_runner_output: StepOutput) -> Any:
         # vLLM ends the requests in this table with an error, and no others.
         self.grammar_compile_error_reqs.update(model_runner_output.failures)
-        return super().update_from_output(scheduler_output, model_runner_output)
+        outputs = super().update_from_output(scheduler_output, model_runner_output)
+        if scheduler_output.total_num_scheduled_tokens or not self.has_unfinished_requests() or self._preparing():
+            self.board.advance()
+        return outputs
+
+    def _preparing(self) -> bool:
+        """Whether the engine has nothing to run because it waits for work beside its loop."""
+        return False
 
 
 class PoolingScheduler(_Planned):
@@ -62,7 +70,6 @@ class SpyreScheduler(_Planned):
         self.limits = self.deployment.limits
         settings = self.deployment.settings
         self.planner = Planner(self.limits, settings.prefill_switching, settings.cp_interleave_steps)
-        self.board = Board(self.deployment.board)
         self.images = Images(self.vllm_config) if self.vllm_config.model_config.supports_multimodal_inputs else None
         self.max_num_encoder_input_tokens = self.limits.seats * self.limits.context  # images come encoded
         self._served: dict[str, float] = {}
@@ -97,13 +104,15 @@ class SpyreScheduler(_Planned):
         self._send_latest_tokens(output)
         return output
 
+    def _preparing(self) -> bool:
+        if self.running:
+            return False
+        encoding = self.images is not None and self.images.busy()
+        return encoding or any(map(_compiling, self.waiting))
+
     def _ready(self) -> Iterator[Request]:
         """The first waiting requests whose grammar is compiled and whose images are encoded."""
-        compiled = (
-            request
-            for request in self.waiting
-            if request.structured_output_request is None or request.structured_output_request.grammar is not None
-        )
+        compiled = (request for request in self.waiting if not _compiling(request))
         for request in islice(compiled, WINDOW):
             if not self.images or self.images.ready(request, self.grammar_compile_error_reqs):
                 yield request
@@ -144,3 +153,8 @@ class SpyreScheduler(_Planned):
         self._drafters.pop(request_id, None)
         if self.images:
             self.images.forget(request_id)
+
+
+def _compiling(request: Request) -> bool:
+    structured = request.structured_output_request
+    return structured is not None and structured.grammar is None
