@@ -1,7 +1,9 @@
 """What a model's files say of it, and whether we can compute that. No weights are loaded."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -9,73 +11,111 @@ from typing import Any
 from vllm.config import ModelConfig
 from vllm.engine.arg_utils import EngineArgs
 
-from vllm_spyre.adapter import models, source
+from vllm_spyre.adapter import models, pooling_setup, source, tokenizer
 from vllm_spyre.core import checkpoint, families
+from vllm_spyre.core.chain import Chain
 from vllm_spyre.core.checks import Finding
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.settings import Settings
-from vllm_spyre.device import loader
+from vllm_spyre.device import encoder_weights, loader
 
 FP8_INSTALL = "pip install --no-deps fms-model-optimizer==0.8.7 torchao==0.11.0 && pip install pandas pkginfo"
 
 
 @dataclass(frozen=True)
 class Model:
-    folder: Path
+    files: source.Source
     architecture: str
     config: ModelConfig
     text: families.Config  # the language model's part of config.json
-    pooling: bool
+    chain: Chain | None  # of a pooling model
     fp8: bool
     stored_dtype: str
     engine_args: dict[str, Any] = field(default_factory=dict)  # vLLM's arguments that the files decide
 
+    @property
+    def folder(self) -> Path:
+        return self.files.folder
+
+    @property
+    def pooling(self) -> bool:
+        return self.chain is not None
+
 
 def inspect(args: EngineArgs, settings: Settings) -> Model:
-    folder = source.locate(args, settings, weights=False)
-    raw = checkpoint.read_json(folder / "config.json")
-    name = families.architecture(raw | args.hf_overrides if isinstance(args.hf_overrides, dict) else raw)
+    files = source.locate(args, settings)
+    raw = checkpoint.read_json(files.folder / "config.json")
+    if raw.get("transformers_weights") not in (None, checkpoint.WHOLE, checkpoint.INDEX):
+        raise Refusal(f"config.json names its weights in transformers_weights. Call them {checkpoint.WHOLE} instead.")
+    overridden = raw | args.hf_overrides if isinstance(args.hf_overrides, dict) else raw
+    headless = pooling_setup.without_head(args, files.folder, overridden)
+    name = families.architecture(overridden | headless)
     fp8 = families.is_fp8(raw)
     if fp8 and not (find_spec("fms_mo") and find_spec("torchao")):
         raise Refusal(f"An FP8 model needs fms-model-optimizer: {FP8_INSTALL}")
     models.load(name)
-    config = _model_config(args)
-    text, pooling = families.text_config(config.hf_config.to_dict()), config.runner_type == "pooling"
-    if pooling:
-        _check_pooling(name, text, fp8)
+
+    decided = {"model": files.model} | tokenizer.engine_args(args, files) | _hf_overrides(args, headless)
+    config = _model_config(args, decided)
+    text = families.text_config(config.hf_config.to_dict())
+    chain = None
+    if config.runner_type == "pooling":
+        chain = pooling_setup.read(args, files.folder, name, text, fp8)
+        width = {"embedding_size": chain.width} if chain.modes else {}  # the bound on a request's `dimensions`
+        decided |= pooling_setup.engine_args(args, chain) | _hf_overrides(args, headless | width)
+        config = _model_config(args, decided)
+        pooling_setup.prepare_inputs(args, files.folder, chain, config, tokenizer.load(config, files))
     else:
         families.decoder(text)
+        tokenizer.load(config, files)
+    if name in families.VISION:
+        tokenizer.check_image_processor(config)
     stored_dtype = str(raw.get("dtype") or raw.get("torch_dtype") or text.get("dtype") or "float32")
-    return Model(folder, name, config, text, pooling, fp8, stored_dtype)
+    return Model(files, name, config, text, chain, fp8, stored_dtype, decided)
 
 
 def check_weights(args: EngineArgs, deployment: Deployment, model: Model, download: bool) -> list[Finding]:
-    if not download and not checkpoint.is_path(args.model):
-        return [Finding("weights", "unknown", "They are on the hub, and were not downloaded.")]
     if deployment.random_weights:
         return []
-    found = checkpoint.weights(source.locate(args, deployment.settings, weights=True))
-    if not model.pooling:
+    steps = [step for step in model.chain.steps if step.shapes()] if model.chain else []
+    modules = [step.path for step in steps]
+    source.require_weights(model.files, modules)
+    if model.files.on_hub:
+        if not download:
+            return [Finding("weights", "unknown", "They are on the hub, and were not downloaded.")]
+        source.fetch_weights(args, model.files, modules)
+    found = checkpoint.weights(model.folder)
+    if model.pooling:
+        encoder_weights.verify(model.folder, model.config.hf_config, steps)
+    else:
         loader.verify(deployment, model.config.hf_config)
     return [Finding("weights", "ok", f"{len(found)} tensors, in whole files.")]
 
 
-def _model_config(args: EngineArgs) -> ModelConfig:
+def _hf_overrides(args: EngineArgs, ours: dict[str, Any]) -> dict[str, Any]:
+    """The argument that applies the user's overrides of config.json, and then ours."""
+    if not ours:
+        return {}
+    if callable(args.hf_overrides):
+        return {"hf_overrides": partial(_override, args.hf_overrides, ours)}
+    return {"hf_overrides": {**args.hf_overrides, **ours}}
+
+
+def _override(theirs: Callable[[Any], Any], ours: dict[str, Any], config: Any) -> Any:
+    config = theirs(config)
+    config.update(ours)
+    return config
+
+
+def _model_config(args: EngineArgs, decided: dict[str, Any]) -> ModelConfig:
     probe = copy.copy(args)
+    vars(probe).update(decided)
     probe.max_model_len, probe.dtype, probe.config_format = None, "float32", "hf"
+    probe.pooler_config = copy.copy(probe.pooler_config)  # vLLM fills it in
     try:
         return probe.create_model_config()
     except Exception as error:  # transformers and vLLM raise many kinds for a config that they cannot read
         raise Refusal(
             f"The config of {args.model} is not usable: {source.first_line(error)}. {families.SUPPORTED}"
         ) from None
-
-
-def _check_pooling(name: str, text: families.Config, fp8: bool) -> None:
-    if text["model_type"] not in (*families.ENCODERS, "qwen3") or fp8:
-        raise Refusal(f"{name}{' in FP8' if fp8 else ''} cannot be used for pooling. {families.SUPPORTED}")
-    if text["model_type"] not in families.ENCODERS:
-        families.decoder(text)
-    elif text.get("position_embedding_type", "absolute") != "absolute":
-        raise Refusal(f"Position embeddings of type {text['position_embedding_type']} are not supported.")

@@ -8,10 +8,13 @@ from typing import Any
 
 from torch import nn
 from vllm import ModelRegistry
+from vllm.renderers.registry import RENDERER_REGISTRY
+from vllm.tokenizers import TokenizerRegistry
 
 from vllm_spyre.core import families
 
 VISION_MODULE = "vllm_spyre.adapter.vision_models"
+LOWER_CASE = "spyre_lower_case"  # a tokenizer mode
 
 
 class _Description(nn.Module):
@@ -50,6 +53,8 @@ def register() -> None:
         ModelRegistry.register_model(architecture, kind)
     for architecture in families.VISION:
         ModelRegistry.register_model(architecture, f"{VISION_MODULE}:{architecture}")
+    TokenizerRegistry.register(LOWER_CASE, "vllm_spyre.adapter.tokenizer", "LowerCaseTokenizer")
+    RENDERER_REGISTRY.register(LOWER_CASE, *RENDERER_REGISTRY.renderers["hf"])
 
 
 def load(architecture: str) -> None:

@@ -1,27 +1,61 @@
 """Find a model's files, on disk or on the hub."""
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import list_repo_files, snapshot_download
 from vllm.engine.arg_utils import EngineArgs
 
-from vllm_spyre.core import checkpoint
+from vllm_spyre.core import chain, checkpoint, locations
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.settings import Settings
 
 MODELCAR_WAIT_S, WAIT_S = 300, 10
 
 
-def locate(args: EngineArgs, settings: Settings, weights: bool) -> Path:
-    """The folder with config.json and, if asked for, the weights."""
-    if checkpoint.is_path(args.model):
+@dataclass(frozen=True)
+class Source:
+    model: str  # as vLLM is to be given it
+    folder: Path  # for a model on the hub, it has the configs alone until the weights are fetched
+    names: list[str]  # of the model's files, fetched or not
+    on_hub: bool
+
+
+def locate(args: EngineArgs, settings: Settings) -> Source:
+    if folder := locations.local_folder(args.model):
         usual = MODELCAR_WAIT_S if os.environ.get("MODEL_INIT_MODE") == "async" else WAIT_S
-        checkpoint.wait_for(
-            Path(args.model), usual if settings.model_wait_seconds is None else settings.model_wait_seconds
-        )
-        return Path(args.model).absolute()
-    patterns = ["config.json", *(["model*.safetensors", checkpoint.INDEX] if weights else [])]
+        locations.wait_for(folder, usual if settings.model_wait_seconds is None else settings.model_wait_seconds)
+        return Source(os.path.expanduser(args.model), folder.absolute(), checkpoint.file_names(folder), on_hub=False)
+
+    folder = _download(args, ["config.json", *chain.FILES])
+    names = checkpoint.file_names(folder)
+    with suppress(Exception):  # with the hub out of reach, the files in the cache are all that there is
+        names = list_repo_files(args.model, revision=args.revision, token=args.hf_token)
+    locations.refuse_other_kinds(args.model, names)
+    if "config.json" not in names:
+        raise Refusal(f"{args.model} has no config.json, so it is no model in transformers' format.")
+    return Source(args.model, folder, names, on_hub=True)
+
+
+def require_weights(source: Source, modules: Sequence[str]) -> None:
+    """Judge by the files' names alone. `modules` are the subfolders that must have weights too."""
+    checkpoint.require_safetensors(source.model, source.names)
+    for module in modules:
+        inside = [name.removeprefix(f"{module}/") for name in source.names if name.startswith(f"{module}/")]
+        checkpoint.require_safetensors(f"{source.model}/{module}", inside)
+
+
+def fetch_weights(args: EngineArgs, source: Source, modules: Sequence[str]) -> None:
+    """Fetch the files that will be read, and no second copy of the weights."""
+    _download(args, [checkpoint.WHOLE, checkpoint.INDEX, *(f"{module}/{checkpoint.WHOLE}" for module in modules)])
+    if checkpoint.WHOLE not in source.names:
+        _download(args, checkpoint.weight_files(source.folder))
+
+
+def _download(args: EngineArgs, patterns: list[str]) -> Path:
     try:
         return Path(
             snapshot_download(

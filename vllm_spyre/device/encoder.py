@@ -1,21 +1,30 @@
 """Embedding and scoring models: fixed shapes on a card, packed sequences with no padding on the CPU."""
 
+import copy
 import random
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AutoModel, AutoModelForSequenceClassification, PreTrainedConfig
+from transformers import AttentionInterface, PreTrainedConfig
 
 from vllm_spyre.core import families, packing
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.limits import PoolLimits, Shape
-from vllm_spyre.device import layers, loader, runtime
+from vllm_spyre.device import encoder_weights, layers, loader, runtime
 
 PACKED = "vllm_spyre_packed"
+# Fields of a config that change how the states are computed or returned, and not what they are.
+PLAIN_OUTPUT = {
+    "return_dict": True,
+    "use_cache": False,
+    "output_attentions": False,
+    "output_hidden_states": False,
+    "chunk_size_feed_forward": 0,
+}
 
 
 class Text(NamedTuple):
@@ -39,24 +48,28 @@ class Encoder:
         self.classify: Callable[[torch.Tensor], torch.Tensor] | None = None  # first tokens' states -> logits
         self._first = families.first_position(config.to_dict())
         self._pad = config.pad_token_id or 0
-        self._causal = config.model_type not in families.ENCODERS
+        decoder = config.model_type not in families.ENCODERS
+        self._causal = (decoder or config.is_decoder) and getattr(config, "is_causal", True)
+        self._from_fms = decoder and deployment.on_card
         self._typed = False
-        if deployment.on_card and self._causal:
+        if self._from_fms:
             self.model = loader.load_decoder(deployment, config, headless=True).base_model
         else:
             self.model = self._load(config)
         self._graph = self.model
 
     def _load(self, config: PreTrainedConfig) -> Any:
+        config = copy.deepcopy(config)
+        config.update(PLAIN_OUTPUT)
         classifier = config.architectures[0] in families.CLASSIFIERS
-        kind = AutoModelForSequenceClassification if classifier else AutoModel
+        kind = encoder_weights.model_class(config)
         dtype = torch.float32 if classifier and self.deployment.on_card else getattr(torch, self.deployment.dtype)
         options = {"dtype": dtype, "attn_implementation": "eager" if self.deployment.on_card else PACKED}
         if self.deployment.random_weights:
             model = kind.from_config(config, **options)
         else:
             model, report = kind.from_pretrained(
-                self.deployment.folder, config=config, output_loading_info=True, **options
+                self.deployment.folder, config=config, use_safetensors=True, output_loading_info=True, **options
             )
             missing = [name for name in report["missing_keys"] if classifier or not name.startswith("pooler.")]
             loader.refuse_mismatch(self.deployment.folder, missing=missing)
@@ -95,15 +108,21 @@ class Encoder:
         return torch.cat([row[-length:] for row, length in zip(states, lengths)]), shape.batch * shape.length
 
     def _columns(self, text: Text) -> dict[str, Sequence[int]]:
-        columns = {"input_ids": text.tokens, "position_ids": range(self._first, self._first + len(text.tokens))}
+        columns = {"input_ids": text.tokens, "position_ids": self._positions(text.tokens)}
         return columns | ({"token_type_ids": text.types()} if self._typed else {})
+
+    def _positions(self, tokens: Sequence[int]) -> Sequence[int]:
+        if not self._first or self._pad not in tokens:
+            return range(self._first, self._first + len(tokens))
+        following = count(self._first)  # RoBERTa does not count a pad token, even inside a text
+        return [self._pad if token == self._pad else next(following) for token in tokens]
 
     @torch.inference_mode()
     def _packed(self, texts: Sequence[Text], lengths: Sequence[int]) -> torch.Tensor:
         rows = [self._columns(text) for text in texts]
         inputs = {name: torch.tensor([[value for row in rows for value in row[name]]]) for name in rows[0]}
         bounds = list(pairwise(accumulate(lengths, initial=0)))
-        return self.model(**inputs, use_cache=False, bounds=bounds, beat=self._beat).last_hidden_state[0]
+        return self.model(**inputs, bounds=bounds, causal=self._causal, beat=self._beat).last_hidden_state[0]
 
     def _padded(self, texts: Sequence[Text], shape: Shape) -> torch.Tensor:
         """Texts are padded on the left. Filler rows attend to themselves, since an empty mask gives NaN."""
@@ -114,29 +133,31 @@ class Encoder:
             inputs["input_ids"][row, :padding], mask[row, :padding] = self._pad, 0
             for name, values in self._columns(text).items():
                 inputs[name][row, padding:] = torch.tensor(values)
-        if self._causal:
-            mask = torch.where((mask.unsqueeze(2) == mask.unsqueeze(1)).tril(), 0.0, -torch.inf)
+        if self._from_fms:
+            visible = mask.unsqueeze(2) == mask.unsqueeze(1)  # [batch, query, key]; padding sees padding
+            mask = torch.where(visible.tril() if self._causal else visible, 0.0, -torch.inf)
         for tensor in (*inputs.values(), mask):
             torch._dynamo.mark_static(tensor)
-        if self._causal:
+        if self._from_fms:
             return self._graph(inputs["input_ids"], position_ids=inputs["position_ids"], mask=mask)[0]
         return self._graph(**inputs, attention_mask=mask).last_hidden_state
 
 
 def _packed_attention(
-    module: Any,
+    _module: Any,
     queries: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,
     _mask: None,
     scaling: float,
     bounds: Sequence[tuple[int, int]],
+    causal: bool,
     beat: Callable[[], None],
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """Each sequence attends to itself alone."""
     beat()
-    attend = partial(scaled_dot_product_attention, is_causal=module.is_causal, scale=scaling, enable_gqa=True)
+    attend = partial(scaled_dot_product_attention, is_causal=causal, scale=scaling, enable_gqa=True)
     outputs = [attend(queries[:, :, a:b], keys[:, :, a:b], values[:, :, a:b]).transpose(1, 2) for a, b in bounds]
     return torch.cat(outputs, 1), None
 

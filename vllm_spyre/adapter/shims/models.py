@@ -1,8 +1,11 @@
-"""Patches to how vLLM reads a model's files."""
+"""Patches to how vLLM reads a model's files, and applies what they say."""
 
 import sys
+from contextlib import suppress
+from functools import cache, partialmethod
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from vllm_spyre.adapter.shims import shim, vllm_source
 
@@ -31,3 +34,74 @@ def skip_jina_config() -> None:
     from vllm.model_executor.models.config import MODELS_CONFIG_MAP
 
     MODELS_CONFIG_MAP.pop("XLMRobertaModel", None)
+
+
+@shim(condition=lambda: "self.model = get_model_path(" in vllm_source("engine/arg_utils.py"))
+def leave_unknown_models_to_start_up() -> None:
+    """With HF_HUB_OFFLINE, vLLM raises for any model that is not there yet, before we can wait for it or explain."""
+    from vllm.engine import arg_utils
+
+    upstream = arg_utils.get_model_path
+
+    def get_model_path(model: str, revision: str | None = None) -> str:
+        with suppress(OSError, ValueError):
+            return str(upstream(model, revision))
+        return model
+
+    arg_utils.get_model_path = get_model_path
+
+
+@shim(condition=lambda: "v.lower() for k, v in tokenizer.special_tokens_map" in vllm_source("tokenizers/hf.py"))
+def hide_do_lower_case() -> None:
+    """vLLM would lower the special tokens too, which gives ids that the model lacks: see LowerCaseTokenizer.
+
+    It also fails on a max_seq_length of null, which sentence-transformers writes.
+    """
+    from vllm.config import model
+    from vllm.tokenizers import hf
+
+    upstream = model.get_sentence_transformer_tokenizer_config
+
+    def length_alone(*args: Any) -> dict[str, int] | None:
+        length = (upstream(*args) or {}).get("max_seq_length")
+        return {"max_seq_length": length} if isinstance(length, int) else None
+
+    model.get_sentence_transformer_tokenizer_config = hf.get_sentence_transformer_tokenizer_config = length_alone
+
+
+@shim(
+    condition=lambda: "default_prompt_name" not in vllm_source("entrypoints/pooling/embed/io_processor.py"),
+    at_start=False,
+)
+@cache
+def apply_prompts() -> None:
+    """vLLM ignores a model's default prompt and include_prompt, and may send a named prompt through a chat template."""
+    from vllm.entrypoints.pooling.base.io_processor import PoolingIOProcessor
+    from vllm.entrypoints.pooling.embed.io_processor import EmbedIOProcessor
+
+    from vllm_spyre.adapter import pooling_inputs
+
+    PoolingIOProcessor.render = partialmethod(pooling_inputs.render, PoolingIOProcessor.render)
+    EmbedIOProcessor.get_request_factory_online = partialmethod(
+        pooling_inputs.name_prompts, EmbedIOProcessor.get_request_factory_online
+    )
+
+
+@shim(
+    condition=lambda: "text=prompt_1, text_pair=prompt_2" in vllm_source("entrypoints/pooling/scoring/io_processor.py"),
+    at_start=False,
+)
+@cache
+def keep_empty_documents() -> None:
+    """vLLM tokenizes one pair at a time, and transformers then takes an empty document for none: a [SEP] is lost."""
+    from vllm.entrypoints.pooling.scoring.io_processor import CrossEncoderIOProcessor
+
+    from vllm_spyre.adapter.pooling_inputs import PairTokenizer
+
+    upstream = CrossEncoderIOProcessor.__init__
+
+    def initialize(self: Any, *args: Any, **kwargs: Any) -> None:
+        upstream(self, *args, **kwargs)
+        self.tokenizer = PairTokenizer(self.tokenizer)
+
+    CrossEncoderIOProcessor.__init__ = initialize
