@@ -12,6 +12,7 @@ from tests.support.folders import LFS_POINTER, MEAN, add_modules, configure, den
 from vllm_spyre.adapter import source
 from vllm_spyre.adapter.config import deployment_of
 from vllm_spyre.core import checkpoint
+from vllm_spyre.core.errors import Refusal
 
 STALE_INDEX = {"weight_map": {"embeddings.word_embeddings.weight": "model-00001-of-00002.safetensors"}}
 
@@ -52,7 +53,7 @@ FAULTS = {
     "model has its weights only as pytorch_model.bin": as_pickle,
     "model.safetensors is a Git LFS pointer": lambda folder: write(folder / "model.safetensors", LFS_POINTER),
     "tokenizer.json is a Git LFS pointer": lambda folder: write(folder / "tokenizer.json", LFS_POINTER),
-    "cannot be loaded": lambda folder: write(folder / "tokenizer.json", "{"),
+    "cannot be loaded (tokenizer.json: ": lambda folder: write(folder / "tokenizer.json", "{"),
     "has no vocabulary": lambda folder: remove(folder, "tokenizer.json"),
     "1 missing, such as encoder.layer.0": weights(lambda found: found.pop("encoder.layer.0.output.dense.bias")),
     "1 unused, such as linear.weight": weights(lambda found: found.update({"linear.weight": torch.ones(8, 32)})),
@@ -168,3 +169,15 @@ def test_only_the_weights_that_are_read_come_from_the_hub(folder, tmp_path, monk
         checkpoint.INDEX,
         "part-1.safetensors",
     ]
+
+
+@pytest.mark.parametrize(
+    ("names", "named"),
+    [
+        (["pytorch_model.bin", "2_Dense/model.safetensors"], "owner/model has its weights only as"),
+        (["model.safetensors", "2_Dense/pytorch_model.bin"], "owner/model/2_Dense has its weights only as"),
+    ],
+)
+def test_a_pickle_on_the_hub_is_refused_from_the_list_of_files(names, named, tmp_path):
+    with pytest.raises(Refusal, match=named):
+        source.require_weights(source.Source("owner/model", tmp_path, names, on_hub=True), ["2_Dense"])

@@ -55,6 +55,13 @@ def test_what_is_not_computed_is_named(name, value, named, tmp_path):
         chain.read_embedder(save(tmp_path, {name: value}), CONFIG)
 
 
+def test_a_partial_copy_gets_no_default_mode(tmp_path):
+    (tmp_path / TRANSFORMER).write_text("{}")
+    with pytest.raises(Refusal, match=f"has {TRANSFORMER} but no"):
+        chain.read_embedder(tmp_path, CONFIG)
+    assert chain.read_embedder(tmp_path, CONFIG, chosen_mode="cls").modes == ("cls",)
+
+
 def test_a_classifier_has_no_other_module_and_no_default_prompt(tmp_path):
     with pytest.raises(Refusal, match="Transformer alone"):
         chain.read_classifier(save(tmp_path, {}))

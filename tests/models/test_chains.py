@@ -112,6 +112,15 @@ def test_a_request_sets_dimensions_and_normalization(tmp_path):
         assert embed(llm, dimensions=100, use_activation=True) == pytest.approx(unit(whole[:, :100]), abs=1e-4)
 
 
+def test_a_long_text_is_refused_unless_it_is_to_be_truncated(tmp_path):
+    folder = add_modules(encoder(tmp_path), MEAN, transformer={"max_seq_length": 32})
+    with cpu_engine(folder, hf_overrides=lambda config: config) as llm:
+        with pytest.raises(Exception, match="32 tokens"):
+            embed(llm)
+        results = llm.embed(TEXTS, tokenization_kwargs={"truncate_prompt_tokens": -1}, use_tqdm=False)
+    assert np.array([result.outputs.embedding for result in results]) == pytest.approx(reference(folder), abs=1e-4)
+
+
 def test_the_users_pooler_config_wins(tmp_path):
     folder = add_modules(encoder(tmp_path), ("Pooling", {"pooling_mode": "lasttoken"}))
     last = reference(folder)

@@ -23,6 +23,12 @@ def published(tmp_path_factory):
     return folders.mistral_small(tmp_path_factory.mktemp("mistral-small"))
 
 
+@pytest.fixture(scope="module")
+def llm(published):
+    with cpu_engine(published, **SMALL) as engine:
+        yield engine
+
+
 def image(width, height):
     file = io.BytesIO()
     Image.fromarray(np.random.default_rng(0).integers(0, 255, (height, width, 3), np.uint8)).save(file, "png")
@@ -30,13 +36,12 @@ def image(width, height):
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def test_text_chat_and_images(published):
+def test_text_chat_and_images(published, llm):
     question = {"type": "text", "text": "What is in it?"}
     contents = ["Hello", [question, image(150, 70)], [image(40, 30), question, image(40, 30)]]
     chats = [[{"role": "system", "content": "Be brief."}, {"role": "user", "content": entry}] for entry in contents]
-    with cpu_engine(published, **SMALL) as llm:
-        text = llm.generate("Once upon a time", GREEDY, use_tqdm=False)[0]
-        replies = [llm.chat(chat, GREEDY, use_tqdm=False)[0] for chat in chats]
+    text = llm.generate("Once upon a time", GREEDY, use_tqdm=False)[0]
+    replies = [llm.chat(chat, GREEDY, use_tqdm=False)[0] for chat in chats]
 
     model = reference_model(published, AutoModelForImageTextToText)
     tokenizer = MistralTokenizer.from_file(published / "tekken.json")
@@ -50,10 +55,25 @@ def test_text_chat_and_images(published):
         assert_matches(model, reply, **({"pixel_values": pixels, "image_sizes": sizes} if encoded.images else {}))
 
 
+@pytest.mark.parametrize("more", [{}, {"uuid": "seen-before"}])
+def test_mistral_common_opens_no_file_that_vllm_would_refuse(more, llm, tmp_path):
+    """It is given the messages as they came, and can open an image's address itself."""
+    Image.new("RGB", (16, 16)).save(tmp_path / "private.png")
+    part = {"type": "image_url", "image_url": {"url": (tmp_path / "private.png").as_uri()}} | more
+    with pytest.raises(Exception, match="allowed-local-media-path"):
+        llm.chat([{"role": "user", "content": [part]}], GREEDY, use_tqdm=False)
+
+
 def test_the_second_copy_of_the_weights_may_be_left_out(published, tmp_path):
     folder = checkpoints.copy(published, tmp_path)
     folders.remove(folder, "consolidated.safetensors", "params.json")
     assert folders.configure(folder).model_config.tokenizer_mode == "mistral"
+
+
+def test_a_missing_tokenizer_is_named(published, tmp_path):
+    folder = checkpoints.copy(published, tmp_path)
+    folders.remove(folder, "tekken.json")
+    assert "tokenizer.json is missing" in folders.refusal(folder)
 
 
 def test_a_missing_image_processor_is_named_and_text_still_serves(published, tmp_path):

@@ -13,7 +13,14 @@ from vllm_spyre.adapter.source import Source, first_line
 from vllm_spyre.core import checkpoint
 from vllm_spyre.core.errors import Refusal
 
-TOKENIZER_FILES = ("tokenizer.json", "tekken.json", "tokenizer.model", "sentencepiece.bpe.model")
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tekken.json",
+    "tokenizer.model",
+    "sentencepiece.bpe.model",
+    "vocab.json",
+    "vocab.txt",
+)
 
 
 class LowerCaseTokenizer(CachedHfTokenizer):
@@ -41,10 +48,13 @@ def load(config: ModelConfig, source: Source) -> Any:
     try:
         tokenizer = cached_tokenizer_from_config(config)
     except Exception as error:  # each tokenizer library raises its own kinds
+        cause = first_line(error)
         if config.tokenizer == config.model:
-            for name in TOKENIZER_FILES:
+            present = [name for name in TOKENIZER_FILES if name in source.names]
+            for name in present:
                 checkpoint.refuse_pointer(source.folder / name)
-        raise Refusal(f"The tokenizer of {config.tokenizer} cannot be loaded ({first_line(error)}). {fix}") from None
+            cause = f"{present[0]}: {cause}" if present else "tokenizer.json is missing"
+        raise Refusal(f"The tokenizer of {config.tokenizer} cannot be loaded ({cause}). {fix}") from None
     # With no vocabulary file, transformers builds a tokenizer that has the special tokens alone.
     if tokenizer is not None and tokenizer.vocab_size <= len(tokenizer.all_special_ids) + 1:
         raise Refusal(f"The tokenizer of {config.tokenizer} has no vocabulary: tokenizer.json is missing. {fix}")

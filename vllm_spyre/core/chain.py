@@ -174,7 +174,9 @@ def _plain_embedder(folder: Path, config: Mapping[str, Any], chosen_mode: str | 
     width = config["hidden_size"]
     if chosen_mode:
         return Chain(modes=(chosen_mode,), normalize=True, width=width)
-    if left_over := sorted(path.parent.name for path in folder.glob("[0-9]_*/config.json")):
+    left_over = [path.parent.name for path in sorted(folder.glob("[0-9]_*/config.json"))]
+    left_over += [name for name in TRANSFORMER_SETTINGS if (folder / name).exists()]
+    if left_over:
         raise Refusal(f"{folder} has {left_over[0]} but no {MODULES}. Copy the whole folder, or {CHOOSE_MODE}.")
     predicts_next = config["architectures"][0].endswith("ForCausalLM") and config.get("is_causal", True)
     return Chain(modes=("lasttoken" if predicts_next else "mean",), width=width)
