@@ -1,5 +1,7 @@
 """Default limits, and the known configurations behind them."""
 
+from dataclasses import replace
+
 import pytest
 
 from vllm_spyre.core import profiles, sizing
@@ -56,6 +58,13 @@ def test_cpu_defaults_fit_the_memory_and_hold_a_whole_request(spare):
     assert limits.context <= (limits.blocks - 1) * 64 and limits.blocks * (3 << 20) <= min(spare, 4.1 * GIB)
     with pytest.raises(Refusal, match="Lower --max-model-len"):
         sizing.cpu_limits(Asked(1 << 20, context=1 << 20), block_bytes=3 << 20, spare=spare)
+
+
+def test_the_limits_say_how_many_requests_of_full_length_fit():
+    limits = sizing.cpu_limits(Asked(1000, seats=8, blocks=49), block_bytes=1, spare=GIB)
+    assert "up to 8 requests at once, or 3 of the full 1000 tokens" in str(limits)
+    assert replace(limits, blocks=48).full_length_requests == 2  # one block takes the writes of padding
+    assert replace(limits, blocks=999).full_length_requests == 8
 
 
 def test_encoder_shapes_come_from_the_model_unless_set():

@@ -1,5 +1,6 @@
 """What a device can run in one call."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,10 +21,16 @@ class Limits:
     padded: bool  # a call is one whole chunk or one rectangle of decode rows, as on a card
     min_rows: int = 1  # a narrower decode is filled with copies of its row
 
+    @property
+    def full_length_requests(self) -> int:
+        """How many requests of `context` tokens can be under way at once, with no prefix in common."""
+        blocks_each = math.ceil(self.context / BLOCK)
+        return min(self.seats, (self.blocks - 1) // blocks_each)
+
     def __str__(self) -> str:
         return (
-            f"{self.seats} requests of up to {self.context} tokens, chunks of {self.chunk}, "
-            f"{self.blocks} cache blocks, and {self.volume} slots in a decode step"
+            f"up to {self.seats} requests at once, or {self.full_length_requests} of the full {self.context} tokens; "
+            f"chunks of {self.chunk}, {self.blocks} cache blocks, and {self.volume} slots in a decode step"
         )
 
 

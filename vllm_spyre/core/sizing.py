@@ -13,6 +13,7 @@ CHUNK = 512
 CARD_CONTEXT, CARD_SEATS, CARD_VOLUME = 32768, 32, 131072  # the most that any known set-up compiles for
 UNLISTED_CONTEXT, UNLISTED_SLOTS = 3072, 3072 * 16  # what one card holds beside an 8B model
 CPU_CONTEXT, CPU_SEATS, CPU_CACHE = 32768, 32, 4 * GIB
+POOL_CONTEXT, POOL_LENGTHS, CPU_POOL_SEATS = 8192, (128, 512, 2048), 256
 POOL_TOKENS = 4096  # in a card's encoder step; IBM's default shape, 8 x 512
 CPU_POOL_TOKENS = 1024  # activations of more leave the processor's cache
 
@@ -49,25 +50,51 @@ def known_setup(asked: Asked, setups: Sequence[Setup]) -> Setup | None:
 def card_limits(asked: Asked, setups: Sequence[Setup], fp8: bool) -> Limits:
     """`setups` are those known for this model on this many cards."""
     setup = known_setup(asked, setups)
-    slots = max((s.context * s.seats for s in setups), default=UNLISTED_SLOTS)
-    usual = setup.context if setup else min(max((s.context for s in setups), default=0), slots // (asked.seats or 1))
-    context = asked.context or min(usual or UNLISTED_CONTEXT, asked.longest)
-    seats = asked.seats or (setup.seats if setup else max(1, min(slots // context, CARD_SEATS)))
-    if not setup and (context > CARD_CONTEXT or seats > CARD_SEATS):
-        raise Refusal(
-            f"A card takes at most --max-model-len {CARD_CONTEXT} and --max-num-seqs {CARD_SEATS}, "
-            f"not {context} and {seats}. Lower them, or list this set-up in VLLM_SPYRE_MODEL_CONFIG_FILE."
-        )
+    if setup:
+        context = asked.context or min(setup.context, asked.longest)
+        seats = setup.seats
+    else:
+        context, seats = _unlisted_shape(asked, setups)
     chunk = asked.chunk or CHUNK
     if chunk % BLOCK:
         raise Refusal(f"--max-num-batched-tokens {chunk} is the card's chunk size: use a multiple of {BLOCK}.")
 
-    # The count is compiled in, and must be a multiple of the batch size.
-    full = round_up(seats * blocks_for(context) + 1, seats)
-    most = max((s.blocks for s in setups if s.blocks), default=full)
-    blocks = (asked.blocks or (setup and setup.blocks) or min(full, most)) // seats * seats
-    volume = asked.volume or (setup and setup.volume) or min(width(context) * max(seats, 2), CARD_VOLUME)
+    if asked.blocks:
+        blocks = asked.blocks
+    elif setup and setup.blocks:
+        blocks = setup.blocks
+    else:
+        enough = round_up(seats * blocks_for(context) + 1, seats)
+        most_known = max((known.blocks for known in setups if known.blocks), default=enough)
+        blocks = min(enough, most_known)
+    blocks -= blocks % seats  # the count is compiled in, and must be a multiple of the batch size
+
+    if asked.volume:
+        volume = asked.volume
+    elif setup and setup.volume:
+        volume = setup.volume
+    else:
+        volume = min(width(context) * max(seats, 2), CARD_VOLUME)
     return _checked(Limits(context, seats, chunk, seats, volume, blocks, padded=True, min_rows=2 if fp8 else 1))
+
+
+def _unlisted_shape(asked: Asked, setups: Sequence[Setup]) -> tuple[int, int]:
+    """A max_model_len and a max_num_seqs that need no more room than the largest known set-up."""
+    slots = max((setup.context * setup.seats for setup in setups), default=UNLISTED_SLOTS)
+    if setups:
+        longest_known = max(setup.context for setup in setups)
+        slots_each = max(slots // (asked.seats or 1), BLOCK)
+        usual_context = min(longest_known, slots_each)
+    else:
+        usual_context = UNLISTED_CONTEXT
+    context = asked.context or min(usual_context, asked.longest)
+    seats = asked.seats or max(1, min(slots // context, CARD_SEATS))
+    if context > CARD_CONTEXT or seats > CARD_SEATS:
+        raise Refusal(
+            f"A card takes at most --max-model-len {CARD_CONTEXT} and --max-num-seqs {CARD_SEATS}, "
+            f"not {context} and {seats}. Lower them, or list this set-up in VLLM_SPYRE_MODEL_CONFIG_FILE."
+        )
+    return context, seats
 
 
 def cpu_limits(asked: Asked, block_bytes: int, spare: int) -> Limits:
@@ -76,7 +103,8 @@ def cpu_limits(asked: Asked, block_bytes: int, spare: int) -> Limits:
     if asked.blocks and asked.blocks - 1 > room:
         raise Refusal(
             f"A cache of {asked.blocks} blocks needs {asked.blocks * block_bytes / GIB:.1f} GiB, and "
-            f"{spare / GIB:.1f} GiB is left beside the model. Ask for a smaller cache, or raise the memory limit."
+            f"{spare / GIB:.1f} GiB is left beside the model. Raise the memory limit, or lower "
+            "--num-gpu-blocks-override, --kv-cache-memory-bytes or VLLM_CPU_KVCACHE_SPACE, whichever is set."
         )
     usable = asked.blocks - 1 if asked.blocks else room * 3 // 4
     context = asked.context or min(asked.longest, CPU_CONTEXT, max(usable, 1) * BLOCK)
@@ -110,22 +138,38 @@ def _checked(limits: Limits) -> Limits:
 
 def pool_limits(asked: Asked, given: Sequence[Shape], setups: Sequence[Setup], card: bool) -> PoolLimits:
     """`given` are the shapes that the operator set."""
-    longest = max((shape.length for shape in given), default=0)
-    if longest > width(asked.longest):
-        raise Refusal(
-            f"VLLM_SPYRE_WARMUP_PROMPT_LENS has {longest}, and this model takes {asked.longest} tokens. Lower it."
-        )
     setup = known_setup(asked, setups)
-    usual = asked.context or (setup.context if setup else min(asked.longest, 8192))
-    context = min(asked.context or longest, longest, asked.longest) if given else min(usual, asked.longest)
+    if given:
+        longest_shape = max(shape.length for shape in given)
+        if longest_shape > width(asked.longest):
+            raise Refusal(
+                f"VLLM_SPYRE_WARMUP_PROMPT_LENS has {longest_shape}, and this model takes {asked.longest} tokens. "
+                "Lower it."
+            )
+        context = min(asked.context or asked.longest, longest_shape)
+    elif asked.context:
+        context = asked.context
+    else:
+        context = min(setup.context if setup else POOL_CONTEXT, asked.longest)
     if not card:
-        return PoolLimits(context, asked.seats or 256, asked.chunk or CPU_POOL_TOKENS, ())
+        return PoolLimits(context, asked.seats or CPU_POOL_SEATS, asked.chunk or CPU_POOL_TOKENS, ())
 
-    if given or setup:
-        shapes = tuple(given) if given or not setup else (Shape(setup.seats, setup.context),)
-    else:  # few shapes, since each is compiled; most inputs are far shorter than the limit
-        lengths = {min(length, width(context)) for length in (128, 512, 2048, width(context))}
-        batches = (min(max(POOL_TOKENS // length, 1), asked.seats or POOL_TOKENS) for length in sorted(lengths))
-        shapes = tuple(map(Shape, batches, sorted(lengths)))
-    seats, tokens = max(s.batch for s in shapes), max(s.batch * s.length for s in shapes)
+    if given:
+        shapes = tuple(given)
+    elif setup:
+        shapes = (Shape(setup.seats, setup.context),)
+    else:
+        shapes = _default_shapes(context, asked.seats)
+    seats = max(shape.batch for shape in shapes)
+    tokens = max(shape.batch * shape.length for shape in shapes)
     return PoolLimits(context, seats, tokens, shapes)
+
+
+def _default_shapes(context: int, max_num_seqs: int | None) -> tuple[Shape, ...]:
+    """Few shapes, since each is compiled. Most inputs are far shorter than the limit."""
+    longest = width(context)
+    shapes = []
+    for length in (*(length for length in POOL_LENGTHS if length < longest), longest):
+        batch = max(POOL_TOKENS // length, 1)
+        shapes.append(Shape(min(batch, max_num_seqs or batch), length))
+    return tuple(shapes)
