@@ -3,10 +3,13 @@
 import gc
 import os
 import sys
+from contextlib import redirect_stdout
+from importlib import import_module
 from importlib.metadata import version
+from types import ModuleType
 
 from vllm_spyre import DISTRIBUTION, prepare_environment
-from vllm_spyre.core import machine, settings
+from vllm_spyre.core import command_line, machine, report, settings, signals
 from vllm_spyre.core.errors import Refusal
 
 USAGE = """\
@@ -20,31 +23,57 @@ The flags are those of `vllm serve`; `vllm-spyre serve --help` lists them."""
 
 def main() -> int:
     command, *arguments = sys.argv[1:] or [""]
-    if command in ("-h", "--help", "-v", "--version"):
-        print(USAGE if "h" in command else f"{DISTRIBUTION} {version(DISTRIBUTION)}, vLLM {version('vllm')}")
+    if command == "serve":
+        signals.exit_quietly_on_signals()
+    if command in ("-h", "--help"):
+        print(USAGE)
+        return 0
+    if command in ("-v", "--version"):
+        print(f"{DISTRIBUTION} {version(DISTRIBUTION)}, vLLM {version('vllm')}")
         return 0
     if command not in ("serve", "check", "precompile"):
         print(USAGE, file=sys.stderr)
         return 2
 
+    report.print_refusals_plainly()
     prepare_environment()
     gc.set_threshold(100_000)  # at the default, a fifth of start-up goes to scanning modules that are all alive
     if "VLLM_PLUGINS" in os.environ:
         os.environ["VLLM_PLUGINS"] = _plugins()
-    try:
-        if command == "check":  # standard output is the report's alone
-            os.environ.update(VLLM_LOGGING_STREAM="ext://sys.stderr", HF_HUB_DISABLE_PROGRESS_BARS="1")
-            os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
-        else:  # these faults need not wait for vLLM's imports
-            if command == "precompile":
-                _compile_only()
-            machine.backend(settings.read(os.environ), machine.inspect(os.environ))
-        from vllm_spyre.adapter import commands
+    if command == "check":
+        os.environ.update(VLLM_LOGGING_STREAM="ext://sys.stderr", HF_HUB_DISABLE_PROGRESS_BARS="1")
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
+        return _check(arguments)
+    if command == "precompile":
+        _compile_only()
+    machine.backend(settings.read(os.environ), machine.inspect(os.environ))  # its faults need not wait for vLLM
+    commands = _import_commands()
+    if command == "serve":
+        commands.serve()
+    else:
+        commands.precompile(arguments)
+    return 0
 
-        return getattr(commands, command)(arguments)
-    except Refusal as refusal:
-        print(f"vllm-spyre: {refusal}", file=sys.stderr)
-        return 1
+
+def _check(arguments: list[str]) -> int:
+    arguments = command_line.split(arguments, ["--json"])
+    flags = [argument for argument in arguments if argument != "--json"]
+    asks_for_help = any(command_line.flag_name(flag) in ("-h", "--help") for flag in flags)
+    findings: list[report.Finding] = []
+    limits = None
+    # Standard output is the report's alone, whatever a user's plugin prints.
+    with redirect_stdout(sys.stdout if asks_for_help else sys.stderr), report.catching(findings, "settings"):
+        findings_of_start, limits = _import_commands().check(flags)
+        findings += findings_of_start
+    print(report.render(report.printable(findings), limits, as_json="--json" in arguments))
+    return int(report.failed(findings))
+
+
+def _import_commands() -> ModuleType:
+    try:
+        return import_module("vllm_spyre.adapter.commands")
+    except ValueError as error:  # vLLM reads some of its variables as it is imported
+        raise Refusal(f"vLLM cannot be imported ({error}). Check the VLLM_* variables.") from None
 
 
 def _compile_only() -> None:

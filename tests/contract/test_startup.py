@@ -1,8 +1,10 @@
 """What cannot be served is refused in a line or two that names the cause."""
 
 import json
+import os
 import threading
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ from tests.support.engines import CARD
 from vllm_spyre.adapter import config
 from vllm_spyre.core import checks, machine
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.device import ranks
 
 
 @pytest.fixture
@@ -39,7 +42,10 @@ def machine_with(monkeypatch, **changes):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"enable_lora": True, "pipeline_parallel_size": 2}, "--pipeline-parallel-size 2, --enable-lora"),
+        ({"enable_lora": True, "pipeline_parallel_size": 2}, "--pipeline-parallel-size 2"),
+        ({"enable_lora": True, "pipeline_parallel_size": 2}, "--enable-lora"),
+        ({"tensor_parallel_size": 0}, "use a positive number"),
+        ({"max_logprobs": -5}, "max_logprobs"),
         ({"speculative_config": {"method": "eagle", "model": "x"}}, "--speculative-config"),
         ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype fp8"),
         ({"block_size": 16}, "--block-size 16"),
@@ -132,6 +138,35 @@ def test_the_cpu_never_computes_in_fp16(bf16, stored, asked, expected, folder, m
     assert decide(folder, dtype=asked).dtype == expected
 
 
+def test_vllms_cpu_variables_size_the_cache_and_bind_each_rank(folder, monkeypatch):
+    machine_with(monkeypatch, cpu_ids=frozenset(range(8)), memory=64 << 30)
+    monkeypatch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
+    monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "0-2|4,6")
+    one, two = decide(folder, dtype="float32"), decide(folder, dtype="float32", tensor_parallel_size=2)
+    text = json.loads((folder / "config.json").read_text())
+    assert one.limits.blocks == (1 << 30) // checks.block_bytes(text, 4, 1) == two.limits.blocks // 2
+    assert decide(folder, max_model_len=128, num_gpu_blocks_override=9).limits.blocks == 9
+    assert "for each of the 4 ranks" in refusal(folder, tensor_parallel_size=4)
+
+    with (
+        mock.patch.dict(os.environ),
+        mock.patch("os.sched_setaffinity") as bind,
+        mock.patch("torch.set_num_threads") as threads,
+    ):
+        for rank in (0, 1):
+            ranks.start(one, rank, "")
+    assert bind.call_args_list == [mock.call(0, {0, 1, 2}), mock.call(0, {4, 6})]
+    assert threads.call_args_list == [mock.call(3), mock.call(2)]
+
+
+def test_a_decoders_model_config_is_built_once_and_has_the_plans_limits(folder):
+    original = EngineArgs.create_model_config
+    with mock.patch.object(EngineArgs, "create_model_config", autospec=True, side_effect=original) as create:
+        made = EngineArgs(model=str(folder), max_model_len=320, dtype="bfloat16").create_engine_config()
+    assert create.call_count == 1
+    assert (made.model_config.max_model_len, made.model_config.dtype) == (320, torch.bfloat16)
+
+
 def test_too_little_memory_and_too_few_cards_are_named(folder, monkeypatch):
     machine_with(monkeypatch, memory=1 << 29)
     assert "over the limit of 0.5 GiB" in refusal(folder)
@@ -147,7 +182,7 @@ def test_a_back_end_that_only_compiles_never_serves(folder, monkeypatch):
 
 def test_a_small_shared_memory_stops_several_ranks(monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 64 << 20}))
-    assert [checks.shared_memory(ranks).status for ranks in (1, 3)] == ["ok", "fail"]
+    assert [checks.shared_memory(count).status for count in (1, 3)] == ["ok", "fail"]
 
 
 def test_a_users_profile_sets_the_cards_limits(folder, tmp_path, monkeypatch):

@@ -6,6 +6,8 @@ import subprocess
 from tests.support.engines import events
 from tests.support.servers import BIN, environment
 
+LOOPBACK = ["--host", "127.0.0.1", "--port", "0"]
+
 
 def run(*arguments, command="vllm-spyre", **env):
     return subprocess.run([BIN / command, *arguments], env=environment(**env), capture_output=True, text=True)
@@ -16,15 +18,18 @@ def test_a_card_without_its_runtime_is_one_line():
     assert result.returncode == 1 and len(result.stderr.splitlines()) == 1 and "=eager" in result.stderr
 
 
-def test_stock_vllm_refuses_without_a_traceback(tiny):
-    result = run("serve", tiny("llama"), "--enable-lora", "--host", "127.0.0.1", "--port", "0", command="vllm")
-    assert result.returncode == 1 and "Traceback" not in result.stderr + result.stdout
-    assert "--enable-lora" in result.stderr.splitlines()[-1]
+def test_stock_vllm_gives_each_fault_one_line_and_no_secret(tiny, tmp_path):
+    (config := tmp_path / "own.yaml").write_text("api-key: sesame\ngrpc: true\nlora-modules: [a=b]")
+    result = run("serve", tiny("llama"), "-tp 1", f"--config={config}", *LOOPBACK, command="vllm")
+    output = result.stderr + result.stdout
+    assert result.returncode == 1 and "Traceback" not in output and "sesame" not in output
+    first, second = result.stderr.splitlines()[-2:]
+    assert first.startswith("vllm-spyre: options: Leave out --grpc") and "--lora-modules" in second
 
 
 def test_check_reports_every_failure_and_no_secret(tiny):
     secrets = {"VLLM_API_KEY": "key-sesame", "HF_TOKEN": "hf_sesame"}
-    flags = ["-tp", "2", "--max-model-len", "99999", "--api-key", "flag-sesame", "--json"]
+    flags = ["-tp", "2", "--max-model-len", "99999", "--api-key", "flag-sesame", "--json", *LOOPBACK]
     result = run("check", tiny("llama"), *flags, card=True, AIU_PCIE_IDS="0000:aa:00.0", **secrets)
     report = json.loads(result.stdout)
     assert result.returncode == 1 and not report["ok"] and "sesame" not in result.stdout + result.stderr
@@ -33,7 +38,7 @@ def test_check_reports_every_failure_and_no_secret(tiny):
 
 def test_precompile_fills_the_catalog_and_a_start_names_what_differs(tiny, tmp_path, card_log):
     env = {"card": True, "TORCH_SENDNN_CACHE_DIR": str(tmp_path / "cache"), "CARD_LOG": str(card_log)}
-    flags = [tiny("granite"), "--max-model-len", "512", "--max-num-seqs"]
+    flags = [tiny("granite"), *LOOPBACK, "--max-model-len", "512", "--max-num-seqs"]
     result = run("precompile", *flags, "4", **env)
     assert result.returncode == 0, result.stderr
     assert len(events(card_log, "compile")) == 2

@@ -1,82 +1,84 @@
-"""Options of vLLM that we cannot honour, refused by name before anything loads."""
+"""Hold vLLM's options to the table of what each does here."""
 
+import copy
+import os
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
+from vllm import envs
 from vllm.engine.arg_utils import EngineArgs
 
-from vllm_spyre.core.errors import Refusal
-from vllm_spyre.core.limits import BLOCK
+from vllm_spyre.adapter.option_table import HARMLESS, HONOURED, REFUSED
+from vllm_spyre.core.report import Finding, catching
 
-OFF = (None, False, 0)
-SUPPORTED: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(
-        (
-            "pipeline_parallel_size",
-            "data_parallel_size",
-            "prefill_context_parallel_size",
-            "decode_context_parallel_size",
-            "nnodes",
-            "_api_process_count",
-            "prefill_schedule_interval",
-        ),
-        (1,),
-    ),
-    **dict.fromkeys(
-        (
-            "enable_lora",
-            "enable_expert_parallel",
-            "enable_dbo",
-            "enable_sleep_mode",
-            "enable_prompt_embeds",
-            "enable_mm_embeds",
-            "enable_return_routed_experts",
-            "enable_trace_replay",
-            "enable_prefill_hold",
-            "return_sampling_mask",
-            "async_scheduling",
-            "kv_transfer_config",
-            "ec_transfer_config",
-            "weight_transfer_config",
-            "watermark_config",
-            "kv_offloading_size",
-            "cpu_offload_gb",
-            "masked_token_ids",
-            "mm_encoder_only",
-            "disable_chunked_mm_input",
-            "long_prefill_token_threshold",
-            "max_num_scheduled_tokens",
-            "max_num_active_seqs",
-            "prefix_match_unit",
-            "watermark",
-            "scheduler_cls",
-        ),
-        OFF,
-    ),
-    "block_size": (None, BLOCK),
-    "kv_cache_dtype": ("auto",),
-    "quantization": (None, "compressed-tensors"),
-    "load_format": ("auto", "safetensors", "hf", "dummy"),
-    "config_format": ("auto", "hf"),
-    "model_impl": ("auto", "vllm"),
-    "worker_cls": ("auto",),
-    "distributed_executor_backend": (None, "uni", "mp"),
-    "mm_processor_cache_type": (None, "lru"),
-    "convert": ("auto", "none", "embed"),
-    "spec_method": (None, "ngram"),
-    "spec_model": (None,),
-}
+ALLOWED = {name: allowed for options in REFUSED.values() for name, allowed in options.items()}
+SORTED = {*ALLOWED, *HONOURED, *HARMLESS}
+NESTED = {name.partition(".")[0] for name in SORTED if "." in name}  # configs that are sorted field by field
 
 
-def refuse_unsupported(args: EngineArgs) -> None:
-    # An option that this vLLM lacks cannot have been set.
-    given = {name: getattr(args, name, values[0]) for name, values in SUPPORTED.items()}
-    found = [_flag(name, value) for name, value in given.items() if value not in SUPPORTED[name]]
-    if (speculation := args.speculative_config) and (speculation.get("method") or speculation.get("model")) != "ngram":
-        found.append('--speculative-config with a method other than "ngram"')
-    if found:
-        raise Refusal(f"Not supported on Spyre cards or by this CPU back end: {', '.join(found)}. Leave it out.")
+def refusals(values: Mapping[str, Any]) -> list[Finding]:
+    """One for each feature that these values of options turn on and we lack."""
+    flat = _flatten(values)
+    findings = []
+    for feature, options in REFUSED.items():
+        refused = [name for name in options if name in flat and flat[name] not in options[name]]
+        if refused:
+            flags = ", ".join(dict.fromkeys(_as_typed(name, flat[name]) for name in refused))
+            findings.append(Finding("options", "fail", f"Leave out {flags}: this plugin does not support {feature}."))
+    return findings
 
 
-def _flag(name: str, value: Any) -> str:
-    flag = "--api-server-count" if name == "_api_process_count" else "--" + name.replace("_", "-")
-    return f"{flag} {value}" if isinstance(value, str | int | float) and value is not True else flag
+def notes(given: Mapping[str, Any]) -> list[Finding]:
+    """`given` are the options that differ from their defaults."""
+    findings = []
+    for name in given:
+        if name in HARMLESS:
+            findings.append(Finding("options", "note", f"{flag(name)} has no effect here."))
+        elif name not in SORTED | NESTED:
+            findings.append(Finding("options", "unknown", f"{flag(name)} is newer than this plugin."))
+    return findings
+
+
+def without_harmless(given: EngineArgs) -> EngineArgs:
+    defaults = vars(EngineArgs(model=given.model, revision=given.revision))
+    args = copy.copy(given)
+    vars(args).update({name: value for name, value in defaults.items() if name in HARMLESS})
+    args.attention_config = defaults["attention_config"]  # its fields are harmless or were refused
+    return args
+
+
+def of_variables() -> list[Finding]:
+    """vLLM reads all of its variables only once the model is loaded."""
+    findings: list[Finding] = []
+    for name in sorted(envs.environment_variables.keys() & os.environ.keys()):
+        with catching(findings, "settings", f"{name} is not valid"):
+            value = envs.environment_variables[name]()
+            if name == "VLLM_USE_RUST_FRONTEND" and value:
+                text = f"Unset {name}: the Rust front end would go round the API key and the limits on requests."
+                findings.append(Finding("settings", "fail", text))
+    return findings
+
+
+def flag(name: str) -> str:
+    if name == "_api_process_count":
+        return "--api-server-count"
+    option, dot, field = name.partition(".")
+    return f"--{option.replace('_', '-')}{dot}{field}"
+
+
+def _as_typed(name: str, value: Any) -> str:
+    """A config's value is left out, as it may hold a secret."""
+    plain = isinstance(value, str | int | float) and not isinstance(value, bool) and not name.endswith("_config")
+    return f"{flag(name)} {value}" if plain else flag(name)
+
+
+def _flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    flat = dict(values)
+    for name in NESTED & values.keys():
+        config = values[name]
+        if is_dataclass(config):
+            config = {field.name: getattr(config, field.name) for field in fields(config)}
+        if isinstance(config, dict):
+            flat |= {f"{name}.{key.replace('-', '_')}": value for key, value in config.items()}
+    return flat

@@ -13,8 +13,9 @@ if TYPE_CHECKING:  # this module is imported while vLLM itself still is
     from vllm.sampling_params import SamplingParams
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
+GUARD = "vllm_spyre.adapter.guard.Guard"
 SERVER_DEFAULTS = {
-    "middleware": ["vllm_spyre.adapter.guard.Guard"],  # --middleware adds to it
+    "middleware": [GUARD],  # --middleware adds to it
     "shutdown_timeout": 120,
     "max_num_queued_reqs": 4096,
 }
@@ -26,8 +27,6 @@ class SpyrePlatform(Platform):
     device_type = "cpu"  # tensors stay on the host, even with a card
     dist_backend = "gloo"
     simple_compile_backend = "eager"
-
-    serving = False  # vLLM's command line is in use, not `LLM`
 
     @classmethod
     def get_device_name(cls, device_id: int = 0) -> str:
@@ -60,12 +59,11 @@ class SpyrePlatform(Platform):
             from vllm_spyre.adapter.shims import processes
 
             processes.prepare_server()
-            cls.serving = True
             parser.set_defaults(**SERVER_DEFAULTS)
 
     @classmethod
     def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
-        """All else was decided before the config was made: see `config.create`."""
+        """All else was decided before the config was made: see `startup`."""
         from vllm_spyre.adapter import validation
 
         if vllm_config.model_config is not None:

@@ -2,14 +2,17 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
+from vllm_spyre.core import cpu_variables, settings, versions
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.facts import Host
 from vllm_spyre.core.families import Config
 from vllm_spyre.core.limits import BLOCK
 from vllm_spyre.core.machine import Machine
+from vllm_spyre.core.report import Finding
 from vllm_spyre.core.settings import CARD
 from vllm_spyre.core.sizing import GIB
 
@@ -17,14 +20,30 @@ MIB = 2**20
 PROCESS_BYTES, RANK_BYTES = 1100 * MIB, 400 * MIB  # the server and its engine with no model; each further rank
 QUEUE_BYTES, RANK_QUEUE_BYTES = 160 * MIB, 240 * MIB  # vLLM's rings in shared memory: to all ranks, and from each
 
-Status = Literal["ok", "note", "unknown", "fail"]
+
+def of_host(host: Host, environ: Mapping[str, str], hub_folder: str) -> list[Finding]:
+    device = "a Spyre card" if host.on_card else "the CPU"
+    unused = [*settings.unused(environ), *cpu_variables.unused(environ, host.on_card)]
+    findings = [
+        Finding("back end", "ok", f"{host.backend}, for {device}, with {host.threads} threads for each rank."),
+        cards(host.backend, host.machine, host.ranks),
+        *(Finding("settings", "note", f"{name} is not used by this back end.") for name in unused),
+        installed_versions(),
+        shared_memory(host.ranks),
+        writable("TMPDIR", environ.get("TMPDIR") or tempfile.tempdir or "/tmp", needed=True),
+        writable("HF_HOME", hub_folder, needed=False),
+    ]
+    if host.on_card and host.settings.cache_enabled and host.settings.cache_dir:
+        compiles = not host.settings.require_precompiled_decoders
+        findings.append(writable("TORCH_SENDNN_CACHE_DIR", host.settings.cache_dir, needed=compiles))
+    return findings
 
 
-@dataclass(frozen=True)
-class Finding:
-    topic: str
-    status: Status
-    text: str
+def installed_versions() -> Finding:
+    outside = versions.outside_window()
+    if outside:
+        return Finding("versions", "note", outside)
+    return Finding("versions", "ok", ", ".join(f"{name} {version}" for name, version in versions.installed().items()))
 
 
 def cards(backend: str, machine: Machine, ranks: int) -> Finding:

@@ -20,17 +20,20 @@ class Machine:
     bf16: bool  # the processor has bf16 instructions
     cards: int | None  # None where nothing says how many were allotted
     runtime: bool  # torch_sendnn is installed
+    cpu_ids: frozenset[int] = frozenset()  # the processors that this process may run on
 
 
 def inspect(environ: Mapping[str, str], root: Path = Path("/")) -> Machine:
-    cpus: list[float] = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    cpu_ids = frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+    cpus: list[float] = [len(cpu_ids)]
     memory = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _cgroups(root):
         quota = _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
         cpus += [quota[0] / quota[1]] if len(quota) == 2 else []
         memory += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
     bf16 = bool(re.search(r"\b(avx512_bf16|amx_bf16|bf16)\b", _text(root / "proc/cpuinfo")))
-    return Machine(min(cpus), min(memory), bf16, allotted_cards(environ), find_spec("torch_sendnn") is not None)
+    runtime = find_spec("torch_sendnn") is not None
+    return Machine(min(cpus), min(memory), bf16, allotted_cards(environ), runtime, cpu_ids)
 
 
 def allotted_cards(environ: Mapping[str, str]) -> int | None:

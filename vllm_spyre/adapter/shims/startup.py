@@ -1,30 +1,91 @@
-"""Patches to the way from arguments to a config."""
+"""Patches to the way from a command line to a config."""
 
 import sys
+from argparse import Namespace
 from functools import wraps
 from typing import Any
 
-from vllm.engine.arg_utils import EngineArgs
+from vllm.engine.arg_utils import AsyncEngineArgs, EngineArgs
+from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from vllm_spyre.adapter.platform import SpyrePlatform
 from vllm_spyre.adapter.shims import shim, vllm_source
+from vllm_spyre.core import report, signals
 from vllm_spyre.core.errors import Refusal
+
+# What `python -m` runs, and the subcommand that it stands for.
+MODULES = {
+    "vllm.entrypoints.openai.api_server": "serve",
+    "vllm.entrypoints.launchers.api_server.entry": "serve",
+    "vllm.entrypoints.launchers.render.entry": "launch",
+    "vllm.entrypoints.launchers.run_batch": "run-batch",
+    "vllm.entrypoints.launchers.grpc_server": "grpc",
+}
+REFUSED_COMMANDS = {
+    "grpc": "vLLM's gRPC server is not supported: it would go round the API key and the limits on requests.",
+    "preload": "`vllm preload` is not supported: it shares weights through a GPU's memory.",
+    "snapshot": "`vllm snapshot` is not supported: it saves a process with the state of its GPU.",
+}
 
 
 @shim(condition=lambda: "EngineArgs" not in vllm_source("platforms/interface.py"))
 def decide_before_config() -> None:
     """No platform hook sees the arguments, so none can tell a limit that was given from a default."""
-    upstream = EngineArgs.create_engine_config
 
-    @wraps(upstream)
-    def create_engine_config(self: EngineArgs, *args: Any, **kwargs: Any) -> Any:
-        from vllm_spyre.adapter import config
+    @wraps(EngineArgs.create_engine_config)
+    def create_engine_config(self: EngineArgs, usage_context: Any = None, headless: bool = False) -> Any:
+        from vllm_spyre.adapter import startup
 
-        try:
-            return config.create(self, lambda decided: upstream(decided, *args, **kwargs), SpyrePlatform.serving)
-        except Refusal as refusal:
-            if SpyrePlatform.serving:
-                sys.exit(f"vllm-spyre: {refusal}")  # with no traceback to bury it
-            raise
+        return startup.create_engine_config(self, usage_context)
 
     EngineArgs.create_engine_config = create_engine_config
+
+
+@shim(condition=lambda: "Namespace" not in vllm_source("platforms/interface.py"))
+def validate_the_command_line() -> None:
+    """No platform hook sees the front end's options, or a fault in parsing them."""
+    upstream = FlexibleArgumentParser.parse_args
+
+    @wraps(upstream)
+    def parse_args(self: FlexibleArgumentParser, args: list[str] | None = None, namespace: Any = None) -> Namespace:
+        command = _command(self) if args is None else None
+        if command:
+            report.print_refusals_plainly()
+        if command in REFUSED_COMMANDS:
+            raise Refusal(REFUSED_COMMANDS[command])
+        if command in ("serve", "launch", "run-batch"):
+            return _accept(self, command)
+        return upstream(self, args, namespace)
+
+    FlexibleArgumentParser.parse_args = parse_args
+
+
+def _command(parser: FlexibleArgumentParser) -> str | None:
+    """None in someone else's script, which may change the arguments after it has parsed them."""
+    if parser.description == "vLLM CLI" or parser.prog == "vllm-spyre":
+        return sys.argv[1] if sys.argv[1:] else None
+    module = sys.modules["__main__"].__spec__
+    return MODULES.get(module.name) if module else None
+
+
+def _accept(parser: FlexibleArgumentParser, command: str) -> Namespace:
+    from vllm_spyre.adapter import arguments, commands
+
+    parsed = arguments.parse(parser, sys.argv[1:])
+    if command == "serve":
+        signals.exit_quietly_on_signals()  # the model may be long in coming
+        result = commands.accept_server(parsed)
+        reuse_what_was_validated(result.config, result.renderer)
+    elif command == "launch":
+        commands.accept_renderer(parsed)
+    else:
+        commands.accept_batch(parsed)
+    return parsed.args
+
+
+@shim(condition=lambda: "= renderer_from_config(" in vllm_source("v1/engine/async_llm.py"), at_start=False)
+def reuse_what_was_validated(config: Any, renderer: Any) -> None:
+    """vLLM's server takes neither from its caller, and to build them again would slow the start."""
+    from vllm.v1.engine import async_llm
+
+    AsyncEngineArgs.create_engine_config = lambda *_, **__: config
+    async_llm.renderer_from_config = lambda _: renderer
