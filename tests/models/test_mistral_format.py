@@ -1,5 +1,6 @@
 """Mistral's models as published, with tekken.json alone, against mistral-common and transformers."""
 
+import asyncio
 import base64
 import io
 
@@ -8,9 +9,10 @@ import pytest
 import torch
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
-from PIL import Image
+from PIL import ExifTags, Image
 from transformers import AutoModelForImageTextToText
 from vllm import SamplingParams
+from vllm.renderers import ChatParams
 
 from tests.support import checkpoints, folders
 from tests.support.engines import SMALL, assert_matches, cpu_engine, reference_model
@@ -29,9 +31,15 @@ def llm(published):
         yield engine
 
 
-def image(width, height):
+def asking(*parts):
+    return [{"role": "user", "content": list(parts)}]
+
+
+def image(width, height, **options):
     file = io.BytesIO()
-    Image.fromarray(np.random.default_rng(0).integers(0, 255, (height, width, 3), np.uint8)).save(file, "png")
+    Image.fromarray(np.random.default_rng(0).integers(0, 255, (height, width, 3), np.uint8)).save(
+        file, "png", **options
+    )
     url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
     return {"type": "image_url", "image_url": {"url": url}}
 
@@ -55,13 +63,24 @@ def test_text_chat_and_images(published, llm):
         assert_matches(model, reply, **({"pixel_values": pixels, "image_sizes": sizes} if encoded.images else {}))
 
 
-@pytest.mark.parametrize("more", [{}, {"uuid": "seen-before"}])
-def test_mistral_common_opens_no_file_that_vllm_would_refuse(more, llm, tmp_path):
-    """It is given the messages as they came, and can open an image's address itself."""
+def test_mistral_common_is_given_no_address_to_open(llm, tmp_path):
     Image.new("RGB", (16, 16)).save(tmp_path / "private.png")
-    part = {"type": "image_url", "image_url": {"url": (tmp_path / "private.png").as_uri()}} | more
+    address = (tmp_path / "private.png").as_uri()
     with pytest.raises(Exception, match="allowed-local-media-path"):
-        llm.chat([{"role": "user", "content": [part]}], GREEDY, use_tqdm=False)
+        llm.chat(asking({"type": "image_url", "image_url": {"url": address}}), GREEDY, use_tqdm=False)
+    # vLLM would check this part's image_url, and mistral-common would open its url.
+    with pytest.raises(ValueError, match="type 'image' is not supported"):
+        llm.chat(asking(image(16, 16) | {"type": "image", "uuid": "any", "url": address}), GREEDY, use_tqdm=False)
+
+
+def test_a_photo_that_its_exif_turns_has_the_tokens_of_the_upright_one(llm):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # a quarter turn
+    turned, upright = llm.chat([asking(image(80, 30, exif=exif)), asking(image(30, 80))], GREEDY, use_tqdm=False)
+    assert turned.prompt_token_ids == upright.prompt_token_ids
+
+    online = llm.renderer.render_messages_async(asking(image(80, 30, exif=exif)), ChatParams())
+    assert asyncio.run(online)[1]["prompt_token_ids"] == upright.prompt_token_ids
 
 
 def test_the_second_copy_of_the_weights_may_be_left_out(published, tmp_path):

@@ -8,7 +8,9 @@ from vllm.engine.arg_utils import EngineArgs
 from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.tokenizers.hf import CachedHfTokenizer
+from vllm.utils.mistral import is_mistral_tokenizer
 
+from vllm_spyre.adapter.shims.models import load_images_once
 from vllm_spyre.adapter.source import Source, first_line
 from vllm_spyre.core import checkpoint
 from vllm_spyre.core.errors import Refusal
@@ -58,6 +60,8 @@ def load(config: ModelConfig, source: Source) -> Any:
     # With no vocabulary file, transformers builds a tokenizer that has the special tokens alone.
     if tokenizer is not None and tokenizer.vocab_size <= len(tokenizer.all_special_ids) + 1:
         raise Refusal(f"The tokenizer of {config.tokenizer} has no vocabulary: tokenizer.json is missing. {fix}")
+    if is_mistral_tokenizer(tokenizer):
+        load_images_once()
     return tokenizer
 
 

@@ -1,5 +1,6 @@
 """Patches to how vLLM reads a model's files, and applies what they say."""
 
+import re
 import sys
 from contextlib import suppress
 from functools import cache, partialmethod
@@ -105,3 +106,20 @@ def keep_empty_documents() -> None:
         self.tokenizer = PairTokenizer(self.tokenizer)
 
     CrossEncoderIOProcessor.__init__ = initialize
+
+
+@shim(
+    condition=lambda: re.search(r"tokenizer,\s+messages,", vllm_source("renderers/mistral.py")) is not None,
+    at_start=False,
+)
+@cache
+def load_images_once() -> None:
+    """vLLM gives mistral-common a chat as it came, which opens each image again, with none of vLLM's restrictions."""
+    from vllm.renderers.mistral import MistralRenderer
+
+    from vllm_spyre.adapter import mistral_chat
+
+    MistralRenderer.render_messages = partialmethod(mistral_chat.render, MistralRenderer.render_messages)
+    MistralRenderer.render_messages_async = partialmethod(
+        mistral_chat.render_async, MistralRenderer.render_messages_async
+    )
