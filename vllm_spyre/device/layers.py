@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.nn import functional
 
 Product = Callable[[torch.Tensor], torch.Tensor]
+FEW_ROWS, WIDENED_VALUES = 3, 1 << 18
 
 
 class Linear(nn.Module):
@@ -19,31 +20,76 @@ class Linear(nn.Module):
         self.sizes = [len(part.weight) for part in parts]
         weight = torch.cat([part.weight.to(dtype) for part in parts]) if parts[1:] else parts[0].weight.to(dtype)
         bias = None if getattr(parts[0], "bias", None) is None else torch.cat([part.bias.to(dtype) for part in parts])
-        if not hasattr(parts[0], "weight_scale"):
+        if not any(hasattr(part, "weight_scale") for part in parts):
             self.forward = _product(weight, bias)
             return
 
         # A CPU has no FP8 arithmetic. The values widen exactly, and their scales apply to the result in fp32.
-        scale = torch.cat([part.weight_scale.float().flatten().expand(len(part.weight)) for part in parts])
+        scale = torch.cat([_scales(part) for part in parts])
         product, shift = _product(weight, None), torch.zeros(()) if bias is None else bias.float()
         self.forward = lambda x: torch.addcmul(shift, product(x), scale).to(dtype)
 
 
+def _scales(layer: Any) -> torch.Tensor:
+    """One for each output. A checkpoint may leave any layer unquantized."""
+    return layer.weight_scale.float().flatten() if hasattr(layer, "weight_scale") else torch.ones(len(layer.weight))
+
+
+class Kernel(NamedTuple):
+    takes: Callable[[torch.Tensor], bool]  # whether this processor can run it, on this weight
+    pack: Callable[[torch.Tensor, torch.Tensor | None], Product]
+
+
+def has_bf16_kernels() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def _onednn(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: multiply(x, packed, bias, "none", [], "")
+
+
+def _fbgemm(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
+    """Decoding is bound by memory traffic. FBGEMM keeps weights in 16 bits, and widens them to fp32 in registers."""
+    with warnings.catch_warnings(action="ignore"):
+        packed = torch.ops.quantized.linear_prepack_fp16(weight.float(), None if bias is None else bias.float())
+    multiply = torch.ops.quantized.linear_dynamic_fp16.default
+    if weight.dtype == torch.float32:
+        return lambda x: multiply(x, packed)
+    return lambda x: multiply(x.float(), packed).to(x.dtype)
+
+
+def _plain(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
+    if weight.dtype == torch.float32:
+        return lambda x: functional.linear(x, weight, bias)
+    # torch's own bf16 product is slow for all but a few rows. Widen the weight in slices that stay in the cache.
+    slices = weight.split(max(1, WIDENED_VALUES // weight.shape[1]))
+
+    def product(x: torch.Tensor) -> torch.Tensor:
+        if x.numel() <= FEW_ROWS * x.shape[-1]:
+            return functional.linear(x, weight, bias)
+        wide = x.float()
+        result = torch.cat([functional.linear(wide, rows.float()) for rows in slices], -1)
+        return (result if bias is None else result.add_(bias)).to(x.dtype)
+
+    return product
+
+
+KERNELS = {  # fastest first
+    "onednn-bf16": Kernel(lambda weight: weight.dtype == torch.bfloat16 and has_bf16_kernels(), _onednn),
+    "fbgemm": Kernel(
+        lambda weight: "fbgemm" in torch.backends.quantized.supported_engines and _is_narrow(weight), _fbgemm
+    ),
+    "onednn-fp32": Kernel(
+        lambda weight: weight.dtype == torch.float32 and torch.backends.mkldnn.is_available(), _onednn
+    ),
+    "plain": Kernel(lambda _: True, _plain),
+}
+
+
 def _product(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
-    if weight.dtype == torch.float32 and "fbgemm" in torch.backends.quantized.supported_engines and _is_narrow(weight):
-        # Decoding is bound by memory traffic. FBGEMM keeps weights in 16 bits and widens them in registers, so all
-        # arithmetic and every activation is still fp32.
-        with warnings.catch_warnings(action="ignore"):
-            narrow = torch.ops.quantized.linear_prepack_fp16(weight, bias)
-        multiply = torch.ops.quantized.linear_dynamic_fp16.default
-        return lambda x: multiply(x, narrow)
-    if torch.backends.mkldnn.is_available() and (
-        weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    ):
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
-        multiply = torch.ops.mkldnn._linear_pointwise.default
-        return lambda x: multiply(x, packed, bias, "none", [], "")
-    return lambda x: functional.linear(x, weight, bias)
+    return next(kernel for kernel in KERNELS.values() if kernel.takes(weight)).pack(weight, bias)
 
 
 def _is_narrow(weight: torch.Tensor) -> bool:
