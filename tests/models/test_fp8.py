@@ -1,4 +1,4 @@
-"""FP8 checkpoints, through fms-model-optimizer. Its version caps are overridden, so only these tests vouch for it."""
+"""How close FP8 stays to the unquantized model. tests/matrix has each family in each FP8 scheme."""
 
 from pathlib import Path
 
@@ -6,9 +6,17 @@ import pytest
 import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer
+from vllm import EngineArgs
 
 from tests.support import checkpoints
-from tests.support.engines import SMALL, card_engine, cpu_engine, events, generate, reference_model, tokens
+from tests.support.answers import ids
+from tests.support.engines import SMALL, card_engine, cpu_engine, events, generate, reference_model
+from vllm_spyre.core.errors import Refusal
+
+
+@pytest.fixture
+def granite(tmp_path):
+    return checkpoints.build("granite", tmp_path / "granite", small=True)
 
 
 def divergence(reference, result):
@@ -46,16 +54,30 @@ def weight_types(worker):
     }
 
 
-def test_on_the_card_types_are_kept_and_one_row_decodes(tiny, tmp_path, card_log):
-    folder = checkpoints.quantize(tiny("granite"), tmp_path / "model")
+def test_on_the_card_types_are_kept_and_one_row_decodes(granite, tmp_path, card_log):
+    folder = checkpoints.quantize(granite, tmp_path / "model")
     with card_engine(folder, card_log, env={"VLLM_ALLOW_INSECURE_SERIALIZATION": "1"}, max_logprobs=-1, **SMALL) as llm:
-        results = run(llm, tokens(210))
+        results = run(llm, ids(210))
         assert llm.collective_rpc(weight_types) == [{"weight": "torch.float8_e4m3fn", "weight_scale": "torch.float32"}]
     assert len(events(card_log, "compile")) == 2 and min(event["rows"] for event in events(card_log, "decode")) == 2
-    reference = reference_model(tiny("granite"))
+    reference = reference_model(granite)
     assert max(divergence(reference, result) for result in results) < 0.01
 
 
-def test_a_name_makes_no_model_fp8(tiny, tmp_path):
-    with cpu_engine(checkpoints.copy(tiny("granite"), tmp_path / "x-FP8"), max_logprobs=-1, **SMALL) as llm:
-        assert divergence(reference_model(tiny("granite")), run(llm, tokens(210))[0]) == pytest.approx(0, abs=1e-5)
+def test_a_name_makes_no_model_fp8(granite, tmp_path):
+    with cpu_engine(checkpoints.copy(granite, tmp_path / "x-FP8"), max_logprobs=-1, **SMALL) as llm:
+        assert divergence(reference_model(granite), run(llm, ids(210))[0]) == pytest.approx(0, abs=1e-5)
+
+
+def test_random_weights_need_only_the_config(granite, tmp_path):
+    folder = checkpoints.quantize(granite, tmp_path / "model")
+    (folder / "model.safetensors").unlink()
+    with cpu_engine(folder, load_format="dummy", **SMALL) as llm:
+        assert len(generate(llm, [ids(5)])[0].outputs[0].token_ids) == 4
+
+
+def test_scales_of_another_strategy_than_the_configs_are_refused(granite, tmp_path):
+    folder = checkpoints.quantize(granite, tmp_path / "model", scheme="channel")
+    checkpoints.edit_config(folder, quantization_config=checkpoints.quantization_config("tensor"))
+    with pytest.raises(Refusal, match="1 resized"):
+        EngineArgs(model=str(folder)).create_engine_config()

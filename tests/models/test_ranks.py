@@ -1,9 +1,7 @@
-"""Tensor parallel."""
+"""Tensor parallel. tests/matrix has each family and format on two ranks."""
 
-import pytest
 from vllm import SamplingParams
 
-from tests.support import checkpoints
 from tests.support.engines import SMALL, card_engine, cpu_engine, events, replies, tokens
 from tests.support.oracle import greedy
 
@@ -11,15 +9,13 @@ PROMPTS = [tokens(length) for length in (3, 70, 200)]
 STAGGERED = {"VLLM_SPYRE_MAX_LOAD_PROCESSES": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "1"}
 
 
-@pytest.mark.parametrize("name", ["llama3", "granite-swa", "fp8"])
-def test_two_ranks_give_the_tokens_of_one(name, tiny, tmp_path):
-    folder = checkpoints.quantize(tiny("granite"), tmp_path) if name == "fp8" else tiny(name)
+def test_two_ranks_give_the_tokens_of_one(tiny):
     params = [
         SamplingParams(temperature=heat, top_k=20, seed=5, max_tokens=12, ignore_eos=True) for heat in (0, 1, 0.7)
     ]
     found = []
     for ranks in (1, 2):
-        with cpu_engine(folder, STAGGERED, tensor_parallel_size=ranks, **SMALL) as llm:
+        with cpu_engine(tiny("llama3"), STAGGERED, tensor_parallel_size=ranks, **SMALL) as llm:
             found.append(replies(llm, PROMPTS, params))
     assert found[0] == found[1]
 

@@ -1,11 +1,13 @@
 """Tiny checkpoints with random weights, large enough that a wrong position or scale changes the logits."""
 
 import json
+import re
 import shutil
 
 import torch
 import transformers as hf
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STORY = (
@@ -33,6 +35,18 @@ ENCODER = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, 
 ROBERTA = ENCODER | {"vocab_size": 50265, "max_position_embeddings": 514, "type_vocab_size": 1}
 TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
 GRID = [[32, 32], [32, 64], [64, 32], [96, 96]]
+WORDS = 500  # of the small tokenizer. Image tokens follow them.
+LINEAR = re.compile(r"(proj|linear(_\d)?|c_attn|fc\d?|merging_layer|lm_head|query|key|value|dense)\.weight$")
+PER_TOKEN = {"strategy": "token", "dynamic": True, "observer": None}
+STATIC = {"strategy": "tensor", "dynamic": False, "observer": "static_minmax"}
+SCHEMES = {  # how the weights are scaled, and the activations
+    "channel": ("channel", PER_TOKEN),  # llm-compressor's FP8_DYNAMIC, the default
+    "tensor": ("tensor", STATIC),  # its FP8
+    "weights": ("channel", None),
+    "tensor-token": ("tensor", PER_TOKEN),
+    "channel-static": ("channel", STATIC),
+    "tensor-weights": ("tensor", None),
+}
 
 
 def rope(kind, theta=10000.0, **more):
@@ -84,7 +98,7 @@ CONFIGS = {
     ),
     "plain-swa": lambda: text("GraniteSWA", intermediate_size=128, sliding_window=128, tie_word_embeddings=True),
     "llava-next": lambda: hf.LlavaNextConfig(
-        text_config=text("Granite", vocab_size=49156, tie_word_embeddings=True),
+        text_config=text("Granite", vocab_size=49156, tie_word_embeddings=True, **GRANITE),
         vision_config=hf.SiglipVisionConfig(**TOWER, image_size=32),
         image_token_index=49152,
         image_grid_pinpoints=GRID,
@@ -100,13 +114,29 @@ POOLERS = {
     "xlm-roberta": (hf.AutoModel, lambda: hf.XLMRobertaConfig(**ROBERTA), "mean_tokens"),
     "qwen3-embedder": (hf.AutoModelForCausalLM, CONFIGS["qwen3"], "lasttoken"),
     "xlm-reranker": (hf.AutoModelForSequenceClassification, lambda: hf.XLMRobertaConfig(**ROBERTA, num_labels=1), None),
+    "bert": (hf.AutoModel, lambda: hf.BertConfig(**ENCODER, vocab_size=49152), "mean_tokens"),
+    "bert-reranker": (
+        hf.AutoModelForSequenceClassification,
+        lambda: hf.BertConfig(**ENCODER, vocab_size=49152, num_labels=1),
+        None,
+    ),
+    "roberta-reranker": (
+        hf.AutoModelForSequenceClassification,
+        lambda: hf.RobertaConfig(**ROBERTA, num_labels=1),
+        None,
+    ),
 }
 
 
-def build(name, folder):
-    tokenizer = hf.AutoTokenizer.from_pretrained(SMOL)
+def build(name, folder, small=False, config=None):
+    """`small` gives it a vocabulary of a few hundred words, which makes a model several times cheaper to run."""
     kind, make, pooling = POOLERS.get(name) or (hf.AutoModelForCausalLM, CONFIGS[name], None)
-    config = make()
+    config = config or make()
+    tokenizer = _small_tokenizer(config) if small else hf.AutoTokenizer.from_pretrained(SMOL)
+    if small:
+        config.get_text_config().vocab_size = WORDS + 4
+        if hasattr(config, "vision_config"):
+            config.image_token_index = WORDS
     if pooling:
         _pooling_files(folder, pooling)
     if hasattr(config, "vision_config"):
@@ -119,41 +149,100 @@ def build(name, folder):
         weight.data.normal_(1.0 if scales else 0.0, 0.12)
     model.to(torch.bfloat16).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return folder
 
 
 def copy(source, folder):
     return shutil.copytree(source, folder, dirs_exist_ok=True)
 
 
-def quantize(source, folder, scale_type=torch.float32):
-    """A compressed-tensors FP8 copy: weights scaled per channel, activations per token."""
+def quantize(source, folder, scale_type=torch.float32, scheme="channel", ignore=("lm_head", "vision", "projector")):
+    """An FP8 copy, laid out as fms-model-optimizer 0.8.7 writes it. Layers with a word of `ignore` in their name stay.
+
+    Each scale is up to 32 times larger than it need be. That costs a float no precision, and a misplaced scale shows.
+    """
     weights = load_file(copy(source, folder) / "model.safetensors")
-    for name in [name for name in weights if name.endswith(("_proj.weight", "_linear.weight"))]:
-        scale = (weights[name].float().abs().amax(1, keepdim=True) / 448).to(scale_type)
-        weights[name] = (weights[name].float() / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
-        weights[f"{name}_scale"] = scale
+    strategy, activations = SCHEMES[scheme]
+    linear = [name.removesuffix(".weight") for name in weights if LINEAR.search(name) and weights[name].dim() == 2]
+    ignored = [path for path in linear if any(word in path for word in ignore)]
+    generator = torch.Generator().manual_seed(0)
+    for path in (path for path in linear if path not in ignored):
+        weight = weights[f"{path}.weight"].float()
+        largest = weight.abs().amax(1, keepdim=True) if strategy == "channel" else weight.abs().max().reshape(1)
+        headroom = 2 ** torch.randint(6, largest.shape, generator=generator)
+        scale = (largest * headroom / 448).to(scale_type)
+        weights[f"{path}.weight"] = (weight / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+        weights[f"{path}.weight_scale"] = scale
+        if activations and not activations["dynamic"]:
+            weights[f"{path}.input_scale"] = torch.tensor([64 / 448], dtype=scale_type)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    fp8 = {"num_bits": 8, "type": "float", "symmetric": True}
-    group = {
-        "targets": ["Linear"],
-        "weights": fp8 | {"strategy": "channel", "dynamic": False},
-        "input_activations": fp8 | {"strategy": "token", "dynamic": True},
-        "output_activations": None,
-    }
-    quantization = {"quant_method": "compressed-tensors", "format": "float-quantized", "ignore": ["lm_head"]}
-    quantization |= {"quantization_status": "compressed", "config_groups": {"group_0": group}}
-    edit_config(folder, quantization_config=quantization)
+    edit_config(folder, quantization_config=quantization_config(scheme, ignored))
     return folder
 
 
-def edit_config(folder, **changes):
-    _write(folder / "config.json", json.loads((folder / "config.json").read_text()) | changes)
+def quantization_config(scheme, ignored=()):
+    strategy, activations = SCHEMES[scheme]
+    unset = dict.fromkeys(("actorder", "block_structure", "group_size", "scale_dtype", "zp_dtype"))
+    fp8 = unset | {"num_bits": 8, "type": "float", "symmetric": True, "observer_kwargs": {}}
+    layout = "float-quantized" if activations else "naive-quantized"
+    group = {
+        "format": layout,
+        "targets": ["Linear"],
+        "weights": fp8 | {"strategy": strategy, "dynamic": False, "observer": "memoryless_minmax"},
+        "input_activations": activations and fp8 | activations,
+        "output_activations": None,
+    }
+    return {
+        "quant_method": "compressed-tensors",
+        "quantization_status": "compressed",
+        "format": layout,
+        "config_groups": {"group_0": group},
+        "ignore": list(ignored),
+        "global_compression_ratio": None,
+        "kv_cache_scheme": None,
+        "sparsity_config": {},
+        "transform_config": {},
+        "version": "0.18.0",
+    }
+
+
+def dequantize(source, folder):
+    """An fp32 copy with the values that an FP8 checkpoint stands for."""
+
+    def widen(weights):
+        for name in [name for name in weights if name.endswith(("_scale", "_zero_point"))]:
+            scale, weight = weights.pop(name), name.removesuffix("_scale")
+            if name.endswith("weight_scale"):
+                if weights[weight].dtype != torch.float8_e4m3fn:
+                    weights[weight] = (weights[weight] / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+                weights[weight] = weights[weight].float() * scale.float()
+
+    edit_weights(copy(source, folder), widen)
+    edit_config(folder, without=["quantization_config"])
+    return folder
+
+
+def edit_config(folder, without=(), **changes):
+    config = json.loads((folder / "config.json").read_text())
+    _write(folder / "config.json", {name: config[name] for name in config if name not in without} | changes)
 
 
 def edit_weights(folder, change):
     weights = load_file(folder / "model.safetensors")
     change(weights)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
+
+
+def _small_tokenizer(config):
+    """Its words are w3, w4 and so on, with those ids."""
+    special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+    words = [*special.values(), *(f"w{index}" for index in range(len(special), WORDS))]
+    tokenizer = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.post_processor = processors.TemplateProcessing("$A", "$A </s> $B:1", [("</s>", 2)])
+    types = ["token_type_ids"] if config.model_type == "bert" else []
+    inputs = ["input_ids", "attention_mask", *types]
+    return hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_input_names=inputs, pad_token="</s>", **special)
 
 
 def _pooling_files(folder, mode):
@@ -169,9 +258,11 @@ def _processor_files(folder, config, tokenizer):
     if config.model_type == "llava_next":
         name, tokens, square = "LlavaNext", {"image_token": "<image>"}, {"height": 32, "width": 32}
         image = {"size": square, "crop_size": square, "image_grid_pinpoints": GRID}
-        whole = {"vision_feature_select_strategy": "full", "num_additional_image_tokens": 0}
+        whole = {"vision_feature_select_strategy": config.vision_feature_select_strategy}
+        whole["num_additional_image_tokens"] = int(config.vision_config.model_type == "clip_vision_model")
     else:
-        name, image, whole = "Pixtral", {"size": {"longest_edge": 192}, "patch_size": 8}, {"spatial_merge_size": 2}
+        name, image = "Pixtral", {"size": {"longest_edge": 192}, "patch_size": 8}
+        whole = {"spatial_merge_size": config.spatial_merge_size}
         tokens = {"image_token": "[IMG]", "image_break_token": "[IMG_BREAK]", "image_end_token": "[IMG_END]"}
     tokenizer.add_special_tokens({"additional_special_tokens": list(tokens.values())})
     tokenizer.chat_template = (
@@ -185,5 +276,5 @@ def _processor_files(folder, config, tokenizer):
 
 
 def _write(path, value):
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value))

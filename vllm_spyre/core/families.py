@@ -4,12 +4,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from vllm_spyre.core import quantization
 from vllm_spyre.core.errors import Refusal
 
 Config = Mapping[str, Any]  # a checkpoint's config.json, as transformers reads it
 
 ROPE_TYPES = ("default", "linear", "llama3", "yarn")  # those that are one fixed table
 ACTIVATIONS = ("silu", "swish", "gelu", "gelu_pytorch_tanh", "relu")
+SAME_ACTIVATIONS = {"gelu_new": "gelu_pytorch_tanh", "gelu_fast": "gelu_pytorch_tanh"}  # one formula, spelled out
+OTHER_NAMES = {  # model type -> {the usual name of a field: that family's}
+    "gpt_bigcode": {
+        "hidden_size": "n_embd",
+        "num_hidden_layers": "n_layer",
+        "num_attention_heads": "n_head",
+        "max_position_embeddings": "n_positions",
+        "intermediate_size": "n_inner",
+        "hidden_act": "activation_function",
+    },
+    "granitemoehybrid": {"intermediate_size": "shared_intermediate_size"},
+}
 GRANITE_SCALES = {
     name: name for name in ("embedding_multiplier", "residual_multiplier", "attention_multiplier", "logits_scaling")
 }
@@ -26,6 +39,7 @@ class Family:
     config: str
     fields: Mapping[str, str]  # ibm-fms's field -> transformers', beyond those that all families share
     adapter: str = ""  # the weight adapter, where it is not the module's own
+    body: str = "model"  # what transformers calls the model without its head
     # For what `fields` leaves open. A pad id shows in the graph, so it is the one that ibm-fms's own loader sets.
     defaults: Mapping[str, Any] = field(default_factory=dict)
     requires: Config = field(default_factory=dict)  # values that ibm-fms assumes
@@ -40,7 +54,7 @@ DECODERS = {
         "granite_moe_hybrid",
         "GraniteMoeHybrid",
         "GraniteConfig",
-        GRANITE,
+        GRANITE_SCALES | {"attn_bias": "attention_bias", "head_dim": "head_dim"},
         defaults={"pad_id": 100256},
         requires={"position_embedding_type": "rope"},
     ),
@@ -70,9 +84,10 @@ DECODERS = {
         "GPTBigCode",
         "GPTBigCodeConfig",
         {"ln_eps": "layer_norm_epsilon"},
+        body="transformer",
         # ibm-fms drops the position of any token with its pad id, and the default, 0, is a real token.
         defaults={"pad_id": -1},
-        requires={"multi_query": True, "scale_attn_weights": True},
+        requires={"multi_query": True, "scale_attn_weights": True, "add_cross_attention": False},
     ),
 }
 
@@ -87,6 +102,7 @@ GENERATORS = (
     "GPTBigCodeForCausalLM",
 )
 VISION = ("LlavaNextForConditionalGeneration", "Mistral3ForConditionalGeneration")
+TOWERS = {"llava_next": ("siglip_vision_model", "clip_vision_model"), "mistral3": ("pixtral",)}
 ENCODERS = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta"}
 EMBEDDERS = (*(name + kind for name in ENCODERS.values() for kind in ("Model", "ForMaskedLM")), "Qwen3Model")
 CLASSIFIERS = tuple(name + "ForSequenceClassification" for name in ENCODERS.values())
@@ -107,17 +123,11 @@ def architecture(config: Config) -> str:
 def text_config(config: Config) -> dict[str, Any]:
     """The language model's part of a config, with one name for each size in every family."""
     text = {name: value for name, value in (config.get("text_config") or config).items() if value is not None}
-    for name, other in (
-        ("hidden_size", "n_embd"),
-        ("num_hidden_layers", "n_layer"),
-        ("num_attention_heads", "n_head"),
-        ("max_position_embeddings", "n_positions"),
-        ("intermediate_size", "n_inner"),
-        ("intermediate_size", "shared_intermediate_size"),
-        ("hidden_act", "activation_function"),
-    ):
+    for name, other in OTHER_NAMES.get(text.get("model_type", ""), {}).items():
         if other in text:
             text[name] = text[other]
+    if text.get("hidden_act") in SAME_ACTIVATIONS:
+        text["hidden_act"] = SAME_ACTIVATIONS[text["hidden_act"]]
     text.setdefault("intermediate_size", 4 * text["hidden_size"])
     text.setdefault("head_dim", text["hidden_size"] // text["num_attention_heads"])
     text.setdefault("num_key_value_heads", 1 if text.get("multi_query") else text["num_attention_heads"])
@@ -128,28 +138,34 @@ def text_config(config: Config) -> dict[str, Any]:
 
 def is_fp8(config: Config) -> bool:
     """Whether the checkpoint is FP8. Any other quantization is refused."""
-    if not (quantization := config.get("quantization_config")):
-        return False
-    groups = quantization.get("config_groups") or {}
-    weights = groups.get("group_0", {}).get("weights") or {}
-    found = quantization | weights | {"groups": len(groups)}
-    wanted: dict[str, tuple[Any, ...]] = {
-        "quant_method": ("compressed-tensors",),
-        "quantization_status": ("compressed",),
-        "groups": (1,),
-        "type": ("float",),
-        "num_bits": (8,),
-        "symmetric": (True,),
-        "dynamic": (False,),
-        "strategy": ("channel", "tensor"),
+    return quantization.read(config) is not None
+
+
+def generator(config: Config) -> Family:
+    """The family of a text or vision model that is to generate."""
+    text = text_config(config)
+    if not (config.get("is_causal", True) and text.get("is_causal", True)):
+        raise Refusal("This model has is_causal=False, so it cannot generate. Use --runner pooling for embeddings.")
+    if config["model_type"] in TOWERS:
+        _check_vision(config, text)
+    return decoder(text)
+
+
+def _check_vision(config: Config, text: Config) -> None:
+    kind, tower = config["model_type"], config["vision_config"]["model_type"]
+    feature_layers = config["vision_feature_layer"]
+    several_layers = isinstance(feature_layers, list) and len(feature_layers) > 1
+    faults = {
+        f"the vision tower {tower}": tower not in TOWERS[kind],
+        "a GPT-BigCode decoder": text["model_type"] == "gpt_bigcode",  # it takes token ids alone
+        f"vision_feature_layer={feature_layers}": several_layers and kind == "mistral3",  # transformers cannot either
     }
-    for name, values in wanted.items():
-        if found.get(name) not in values:
-            raise Refusal(
-                f"The checkpoint's quantization has {name}={found.get(name)!r}. Use an unquantized checkpoint, or "
-                "compressed-tensors FP8 with static weights scaled per channel or per tensor."
-            )
-    return True
+    _refuse_faults(kind, faults)
+
+
+def _refuse_faults(kind: str, faults: Mapping[str, Any]) -> None:
+    if found := [name for name, present in faults.items() if present]:
+        raise Refusal(f"This {kind} model has {' and '.join(found)}, which we cannot compute. {SUPPORTED}")
 
 
 def decoder(text: Config) -> Family:
@@ -164,15 +180,15 @@ def decoder(text: Config) -> Family:
         f"activation {text['hidden_act']!r}": text["hidden_act"] not in ACTIVATIONS,
         "partial RoPE": rope.get("partial_rotary_factor", 1) != 1,
         "a RoPE base for each layer": set(text.get("layer_rope_theta", ())) - {rope.get("rope_theta")},
+        "a config for each layer (per_layer_config)": text.get("per_layer_config"),
+        "attention in chunks (attention_chunk_size)": text.get("attention_chunk_size"),
+        "sliding layers with no sliding_window": any(text["sliding_layers"]) and not text.get("sliding_window"),
         "experts": text.get("num_local_experts") or text.get("num_experts"),
         f"{', '.join(sorted(layers))} layers (Mamba or the like)": layers,
         f"head_dim={text['head_dim']}": not even and not family.free_head_size,
     }
     faults |= {f"{name}={text.get(name)!r}": text.get(name) != value for name, value in family.requires.items()}
-    if found := [name for name, present in faults.items() if present]:
-        raise Refusal(
-            f"This {text['model_type']} model has {' and '.join(found)}, which we cannot compute. {SUPPORTED}"
-        )
+    _refuse_faults(text["model_type"], faults)
     return family
 
 
@@ -192,7 +208,8 @@ def longest_context(text: Config) -> int:
     positions = text["max_position_embeddings"]
     if text["model_type"] in ENCODERS:  # RoBERTa counts positions from after its pad id
         return positions - first_position(text)
-    slides = any(text["sliding_layers"]) or not text["sliding_layers"]
+    # Only Qwen3 reads layer_types. In the others, a window applies to each layer.
+    slides = any(text["sliding_layers"]) or text["model_type"] != "qwen3"
     if slides and not DECODERS[text["model_type"]].windowed:
         return min(positions, text.get("sliding_window") or positions)
     return positions

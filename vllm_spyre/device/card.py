@@ -26,6 +26,10 @@ class CardDecoder:
         self.model = model
         self.deployment = deployment
         self.limits = limits
+        # ibm-fms has no FP8 attention with sinks. Such a model gets FP8 weights and an fp16 cache.
+        self._fp8_cache = deployment.fp8 and not model.base_model.layers[0].attn.has_sinks
+        if self._fp8_cache:
+            import fms_mo.aiu_addons.fp8.fp8_attn  # noqa: F401  (registers the card's FP8 attention)
         self._graph: Callable[..., Any] = self._forward
         self._cache: list[tuple[Any, Any]] = []
 
@@ -74,7 +78,7 @@ class CardDecoder:
         if decoding:
             _mark(tkv, 0)
             _mark(left, 0)
-        if self.deployment.fp8:
+        if self._fp8_cache:
             self._fit_scales(len(tokens), decoding)
         logits, self._cache = self._graph(
             inputs,
@@ -87,7 +91,7 @@ class CardDecoder:
             left_padded_prompt_mask=left,
             block_table=table,
             slot_mapping=slots,
-            attn_name="spyre_paged_attn_fp8" if self.deployment.fp8 else "spyre_paged_attn",
+            attn_name="spyre_paged_attn_fp8" if self._fp8_cache else "spyre_paged_attn",
         )
         return logits
 
@@ -101,7 +105,7 @@ class CardDecoder:
         shape = (self.limits.blocks, BLOCK, attention.kvheads, attention.emb_kq_per_head)
 
         def placeholder() -> torch.Tensor:
-            if not self.deployment.fp8:
+            if not self._fp8_cache:
                 return memory.zeros(shape, torch.float16)
             from fms_mo.aiu_addons.fp8.fp8_utils import ScaledTensor
 

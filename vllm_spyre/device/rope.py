@@ -31,7 +31,8 @@ class Rotary:
 
     def __init__(self, config: PreTrainedConfig, head_size: int, length: int) -> None:
         self._keys = self._queries = rotations(config, head_size, length)
-        if beta := config.rope_parameters.get("llama_4_scaling_beta"):
+        beta = config.rope_parameters.get("llama_4_scaling_beta")
+        if beta and config.model_type == "ministral3":  # no other family reads it
             spans = torch.arange(length) // config.rope_parameters["original_max_position_embeddings"]
             self._queries = self._keys * (1 + beta * spans.log1p()).unsqueeze(1)
         self._turns = (self._queries, self._keys)

@@ -1,0 +1,104 @@
+"""The cells of the matrix, and what each must do: give transformers' answer, or be refused."""
+
+from itertools import combinations, product
+from typing import NamedTuple
+
+from tests.support.fields import HONOURED
+
+FAMILIES = {  # a tiny checkpoint -> (its task, its row in docs/models.md)
+    "llama3": ("text", "Llama"),
+    "granite": ("text", "Granite 3"),
+    "granite4": ("text", "Granite 4, dense"),
+    "granite-swa": ("text", "Granite SWA"),
+    "mistral": ("text", "Mistral"),
+    "ministral3": ("text", "Ministral 3"),
+    "qwen3": ("text", "Qwen3"),
+    "gpt-bigcode": ("text", "GPT-BigCode"),
+    "llava-next": ("images", "Granite Vision (LLaVA-NeXT)"),
+    "mistral3": ("images", "Mistral 3"),
+    "mistral3-yarn": ("images", "Mistral 3"),
+    "bert": ("embeddings", "BERT, RoBERTa, XLM-RoBERTa"),
+    "roberta": ("embeddings", "BERT, RoBERTa, XLM-RoBERTa"),
+    "xlm-roberta": ("embeddings", "BERT, RoBERTa, XLM-RoBERTa"),
+    "qwen3-embedder": ("embeddings", "Qwen3"),
+    "bert-reranker": ("scores", "BERT, RoBERTa, XLM-RoBERTa"),
+    "roberta-reranker": ("scores", "BERT, RoBERTa, XLM-RoBERTa"),
+    "xlm-reranker": ("scores", "BERT, RoBERTa, XLM-RoBERTa"),
+}
+UNQUANTIZED = "16-bit"
+FORMATS = (UNQUANTIZED, "channel", "tensor", "weights")  # the others are FP8 schemes of tests/support/checkpoints.py
+RANKS = (1, 2)
+BACKENDS = ("float32", "bfloat16", "card")  # the CPU in either precision, or the simulated card
+POOLING = ("embeddings", "scores")
+
+
+class Cell(NamedTuple):
+    family: str
+    format: str
+    ranks: int
+    backend: str
+    variant: str = ""  # how its folder differs from the usual one: see folders.py
+
+    def __str__(self):
+        return "-".join(str(value) for value in self if value)
+
+    @property
+    def task(self):
+        return FAMILIES[self.family][0]
+
+    @property
+    def refusal(self):
+        """What its refusal says, or None if it is served."""
+        if self.variant == "not-causal":
+            return "is_causal=False"
+        if self.task in POOLING and self.format != UNQUANTIZED:
+            return "in FP8 cannot be used for pooling"
+        if self.task in POOLING and self.ranks > 1:
+            return "--tensor-parallel-size is not supported for pooling"
+        return None
+
+
+def _both(family, format, ranks=1, variant=""):
+    return [Cell(family, format, ranks, backend, variant) for backend in ("float32", "card")]
+
+
+PRODUCT = [Cell(*values) for values in product(FAMILIES, FORMATS, RANKS, BACKENDS)]
+# Cells that have been wrong, or that the product's axes do not reach. Every run has them.
+KNOWN = [
+    *_both("granite", "weights", ranks=2),
+    *_both("granite", "tensor-token"),
+    *_both("granite", "channel", variant="frozen"),
+    *_both("mistral", "channel", variant="uncompressed"),
+    *_both("llama3", "channel", ranks=2, variant="ignored-layers"),
+    *_both("llava-next", "channel", variant="quantized-tower"),
+    *_both("mistral3", "tensor", variant="quantized-tower"),
+    *_both("llama3", UNQUANTIZED, ranks=2, variant="odd-width"),
+    *_both("llama3", UNQUANTIZED, variant="default-rope"),
+    *_both("qwen3", UNQUANTIZED, variant="yarn"),
+    *_both("qwen3", UNQUANTIZED, variant="not-causal"),
+    Cell("granite-swa", "channel", 1, "card"),
+    Cell("gpt-bigcode", "channel-static", 2, "card"),
+    Cell("llama3", "tensor-weights", 2, "card"),
+    Cell("llama3", "weights", 1, "card", "fp32-scales"),
+    Cell("granite", "channel", 2, "card", "fp32-scales"),
+    *(Cell(family, UNQUANTIZED, 1, "card", "every-field") for family in HONOURED),
+]
+
+
+def pairs(cell):
+    """Of values on two axes. A refused cell runs no model, so it covers no pair for a served one."""
+    return {(cell.refusal is None, *pair) for pair in combinations(enumerate(cell[:4]), 2)}
+
+
+def cover_of_pairs():
+    """Greedily: the cell with the most pairs that are still uncovered, until there are none."""
+    left = set().union(*map(pairs, PRODUCT))
+    chosen = []
+    while left:
+        chosen.append(max(PRODUCT, key=lambda cell: len(pairs(cell) & left)))
+        left -= pairs(chosen[-1])
+    return chosen
+
+
+def cells(cover):
+    return list(dict.fromkeys([*{"all": lambda: PRODUCT, "pairs": cover_of_pairs}[cover](), *KNOWN]))
