@@ -27,10 +27,20 @@ resources:
       cpu: "4"
       memory: 8Gi
 tests:
+# Two ranks need more shared memory than a pod has by default, and only a step can ask for it.
 - as: unit
-  commands: make test
-  container:
-    from: vllm-spyre-tests
+  steps:
+    test:
+    - as: test
+      commands: make test
+      from: vllm-spyre-tests
+      resources:
+        limits:
+          ci-operator.openshift.io/shm: 2G
+        requests:
+          ci-operator.openshift.io/shm: 2G
+          cpu: "2"
+          memory: 8Gi
 - as: smoke-test-cpu
   commands: prow/smoke-test-cpu.sh
   container:
@@ -66,6 +76,20 @@ tests:
   container:
     from: vllm-spyre-tests
   cron: 17 3 * * *
+- as: matrix
+  cron: 47 3 * * *
+  steps:
+    test:
+    - as: test
+      commands: make test-matrix
+      from: vllm-spyre-tests
+      resources:
+        limits:
+          ci-operator.openshift.io/shm: 2G
+        requests:
+          ci-operator.openshift.io/shm: 2G
+          cpu: "4"
+          memory: 8Gi
 zz_generated_metadata:
   branch: main
   org: ORG
