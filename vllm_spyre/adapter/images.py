@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 from vllm.config import VllmConfig
 from vllm.multimodal.inputs import MultiModalFeatureSpec, MultiModalKwargsItem
 from vllm.outputs import RequestError
+from vllm.utils.cache import LRUCache
 from vllm.v1.request import Request
 
 from vllm_spyre.adapter.config import deployment_of
@@ -15,6 +17,7 @@ from vllm_spyre.adapter.outputs import failure
 from vllm_spyre.device.pictures import Picture
 
 ENCODED = "image_embeds"
+CACHE_BYTES = 2**27
 
 
 class Images:
@@ -26,6 +29,8 @@ class Images:
         threads = max(deployment.threads // 2, 1)  # the rest keep running streams going
         self._pool = ThreadPoolExecutor(1, "images", torch.set_num_threads, (threads,))
         self._jobs: dict[str, Future[None]] = {}
+        # By the image's hash. Only the pool's one thread uses it, so an image is never encoded twice at once.
+        self._cache: LRUCache[str, torch.Tensor] = LRUCache(CACHE_BYTES, getsizeof=lambda tensor: tensor.nbytes)
 
     def ready(self, request: Request, failures: dict[str, RequestError]) -> bool:
         """Starts the work when first asked. Only the head of the queue is, which bounds the memory."""
@@ -48,10 +53,20 @@ class Images:
 
     def _encode(self, features: Sequence[MultiModalFeatureSpec]) -> None:
         for feature in features:
-            embeddings = self._tower.encode(feature.data.get_data())
+            if ENCODED in feature.data:  # from an earlier input of a streaming request
+                continue
+            embeddings = self._embeddings(feature)
             if len(embeddings) != (wanted := feature.mm_position.get_num_embeds()):
                 raise ValueError(f"it gave {len(embeddings)} embeddings for {wanted} places")
             feature.data = MultiModalKwargsItem({ENCODED: replace(feature.data["pixel_values"], data=embeddings)})
+
+    def _embeddings(self, feature: MultiModalFeatureSpec) -> torch.Tensor:
+        embeddings = self._cache.get(feature.identifier)
+        if embeddings is None:
+            embeddings = self._tower.encode(feature.data.get_data())
+            with suppress(ValueError):  # it is larger than the cache
+                self._cache[feature.identifier] = embeddings
+        return embeddings
 
 
 def pictures(features: Sequence[MultiModalFeatureSpec]) -> list[Picture]:

@@ -40,6 +40,9 @@ class Sampler(CPUSampler):
         return request_id in self.req_states.req_id_to_index
 
     def seat(self, request_id: str, tokens: list[int], prompt: int, params: SamplingParams) -> RequestError | None:
+        vocab_size = self.req_states.vocab_size
+        if any(token >= vocab_size for word in params.bad_words_token_ids or () for token in word):
+            return rejection("bad_words has a token that the tokenizer knows and the model does not.")
         self.req_states.add_request(request_id, prompt, tokens, len(tokens), params.max_tokens)
         slot = self.req_states.req_id_to_index[request_id]
         self._params[slot] = params
@@ -79,7 +82,8 @@ class Sampler(CPUSampler):
 
         rows = dict(zip(scored, reported))
         tokens = draw.draw(logits, self._rules(slots))
-        return [self._commit(slot, token, rows.get(i)) for i, (slot, token) in enumerate(zip(slots.tolist(), tokens))]
+        values = logits.numpy()
+        return [self._commit(slot, tokens[i], values[i], rows.get(i)) for i, slot in enumerate(slots.tolist())]
 
     def _process(self, logits: torch.Tensor, slots: np.ndarray) -> None:
         lengths, mapping = self._lengths[slots], torch.from_numpy(slots)
@@ -104,13 +108,18 @@ class Sampler(CPUSampler):
         columns = (states.temperature_np == 0, states.top_k_np, states.top_p_np, states.seeds_np, self._lengths)
         return [draw.Rule(*rule) for rule in zip(*(column[slots].tolist() for column in columns))]
 
-    def _commit(self, slot: int, token: int | None, row: scores.Row | None) -> Sample | RequestError:
+    def _commit(
+        self, slot: int, token: int | None, logits: np.ndarray, row: scores.Row | None
+    ) -> Sample | RequestError:
         if error := self._user.errors.pop(slot, None):
             return failure(error)
-        if token is None or (row is not None and not row.finite()):
-            return failure(
-                "No token can be drawn: the logits are not finite, or the request's options forbid them all."
+        if token is None and np.isneginf(logits).all():
+            return rejection(
+                "The request's options together forbid every token. "
+                "Compare its structured output, allowed_token_ids, bad_words, stop_token_ids and min_tokens."
             )
+        if token is None or (row is not None and not row.finite()):
+            return failure("No token can be sampled: the logits are not finite.")
         self._tokens[slot, self._lengths[slot]] = token
         self._lengths[slot] += 1
         if row is None:

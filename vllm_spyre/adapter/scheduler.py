@@ -6,16 +6,17 @@ walk along the waiting queue once the plan is admitted.
 
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.request import Request
+from vllm.v1.engine import FinishReason
+from vllm.v1.request import Request, RequestStatus
 
 from vllm_spyre.adapter.config import deployment_of
 from vllm_spyre.adapter.images import Images
-from vllm_spyre.adapter.outputs import StepOutput
+from vllm_spyre.adapter.outputs import StepOutput, rejection
 from vllm_spyre.core import geometry, packing
 from vllm_spyre.core.board import Board
 from vllm_spyre.core.drafts import Drafter
@@ -35,7 +36,7 @@ class _Planned(Scheduler):
 
     def _carry_out(self, tokens: dict[str, int], admitted: int) -> SchedulerOutput:
         self._tokens = tokens
-        self.max_num_active_reqs = len(self.running) + admitted
+        self.max_num_active_reqs = len(self.running) + self.num_waiting_for_streaming_input + admitted
         return super().schedule()
 
     def _clip_prefill_chunk_end(self, request: Request, num_computed_tokens: int, num_new_tokens: int) -> int:
@@ -104,6 +105,26 @@ class SpyreScheduler(_Planned):
         self._send_latest_tokens(output)
         return output
 
+    def update_from_output(self, scheduler_output: SchedulerOutput, model_runner_output: StepOutput) -> Any:
+        by_client = super().update_from_output(scheduler_output, model_runner_output)
+        if scheduler_output.has_structured_output_requests:
+            # When a grammar reaches its back end's limits, vLLM gives no cause, which makes a 500.
+            for output in chain.from_iterable(batch.outputs for batch in by_client.values()):
+                if output.finish_reason == FinishReason.ERROR and output.error is None:
+                    output.error = rejection("structured_outputs is too complex to follow. Simplify it.")
+        return by_client
+
+    def _handle_stopped_request(self, request: Request) -> bool:
+        """Between two inputs, a streaming request holds nothing. It comes back as new, with its prefix hit."""
+        finished = super()._handle_stopped_request(request)
+        if not finished:
+            self._free_request_blocks(request)
+            self.encoder_cache_manager.free(request)
+            request.num_computed_tokens = 0
+            self.reset_preempted_req_ids.add(request.request_id)  # the workers release it
+            self._forget(request.request_id)
+        return finished
+
     def _preparing(self) -> bool:
         if self.running:
             return False
@@ -112,7 +133,8 @@ class SpyreScheduler(_Planned):
 
     def _ready(self) -> Iterator[Request]:
         """The first waiting requests whose grammar is compiled and whose images are encoded."""
-        compiled = (request for request in self.waiting if not _compiling(request))
+        with_input = (request for request in self.waiting if request.status != RequestStatus.WAITING_FOR_STREAMING_REQ)
+        compiled = (request for request in with_input if not _compiling(request))
         for request in islice(compiled, WINDOW):
             if not self.images or self.images.ready(request, self.grammar_compile_error_reqs):
                 yield request
