@@ -1,10 +1,13 @@
 """Each sampling option does what it says, to its own request alone."""
 
+import re
+
 import pytest
 import torch
 from transformers import RepetitionPenaltyLogitsProcessor
 from vllm import SamplingParams
 from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import StructuredOutputsParams
 
 from tests.support.engines import SMALL, cpu_engine, generate, reference_model, replies, tokens
 from tests.support.processors import Scripted
@@ -113,11 +116,26 @@ def test_a_request_that_cannot_be_sampled_fails_alone(llm, broken):
 
 @pytest.mark.parametrize(
     "bad",
-    [{"seed": 2**64}, {"repetition_penalty": 1e-40}, {"logit_bias": {5: float("nan")}}, {"stop_token_ids": [49152]}],
+    [
+        {"seed": 2**64},
+        {"repetition_penalty": 1e-40},
+        {"logit_bias": {5: float("nan")}},
+        {"stop_token_ids": [49152]},
+        {"bad_words": ["a" * 16385]},
+        {"structured_outputs": StructuredOutputsParams(structural_tag='{"pattern": "(.?){99}"}')},
+    ],
 )
 def test_a_bad_option_is_named_before_the_engine_sees_it(llm, bad):
     with pytest.raises(VLLMValidationError, match=next(iter(bad))):
         generate(llm, [PROMPT], **bad)
+
+
+def test_an_intricate_regex_goes_to_the_back_end_that_limits_its_work(llm):
+    for regex, backend in [("[ab]{3}", "xgrammar"), ("(a?b?){1000}", "guidance")]:
+        shared = params(structured_outputs=StructuredOutputsParams(regex=regex), max_tokens=2, ignore_eos=False)
+        results = generate(llm, [PROMPT] * 2, shared)
+        assert shared.structured_outputs._backend == backend
+        assert all(re.fullmatch("[ab]+", result.outputs[0].text) for result in results)
 
 
 def test_no_request_starts_a_compiler(llm):

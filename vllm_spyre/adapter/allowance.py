@@ -1,0 +1,53 @@
+"""What one HTTP request may use, over all of its prompts and choices. vLLM sees only one prompt at a time."""
+
+import asyncio
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+MAX_TOKENS = 2**21  # of prompts, counted once for each choice
+STREAM_FACTOR = 8  # a stream sends its logprobs as they come, so only their memory limits them
+
+
+@dataclass(eq=False)
+class Allowance:
+    max_logprobs: int  # a reply is built in one piece, on the event loop
+    choices: int = 1
+    sequences: int = 1
+    tokens: int = 0
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # its prompts go to the engine one at a time
+
+    def add_prompt(self, length: int) -> None:
+        self.tokens += length * self.choices
+        self.check_tokens()
+
+    def check_tokens(self) -> None:
+        if self.tokens > MAX_TOKENS:
+            message = f"The prompts have over {MAX_TOKENS} tokens, counted once for each choice. Split the request."
+            raise VLLMValidationError(message, parameter="prompt")
+
+    def fit_logprobs(self, params: SamplingParams, prompt_len: int, context: int) -> None:
+        """Each sequence has an equal share. A reply that was given no length of its own ends where that does."""
+        limit = max(self.max_logprobs, 2 * context)  # a full context can always be scored
+        share = limit // self.sequences
+        if params.prompt_logprobs is not None:
+            share -= prompt_len * (params.prompt_logprobs + 1)
+        if params.output_kind == RequestOutputKind.DELTA:
+            share *= STREAM_FACTOR
+        per_token = 0 if params.num_logprobs is None else params.num_logprobs + 1
+        max_tokens = params.max_tokens or context - prompt_len
+        if max_tokens * per_token <= share:
+            return
+        unbounded = prompt_len + max_tokens >= context
+        if not unbounded or share < max(per_token, 1) * max(params.min_tokens, 1):
+            raise VLLMValidationError(
+                f"The reply would have over {limit} logprobs (VLLM_SPYRE_MAX_REPLY_LOGPROBS). "
+                "Ask for fewer, or split the request.",
+                parameter="logprobs",
+            )
+        params.max_tokens = share // per_token
+
+
+current: ContextVar[Allowance | None] = ContextVar("allowance", default=None)  # None under `LLM`
