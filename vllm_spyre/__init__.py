@@ -5,6 +5,7 @@ import os
 from importlib.util import find_spec
 
 DISTRIBUTION = "vllm-spyre-distro"
+GUARD = "vllm_spyre.adapter.guard.Guard"  # the middleware that stands before every route
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     # The engine shares the server's imports. The card's runtime is imported after the fork.

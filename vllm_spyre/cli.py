@@ -56,8 +56,8 @@ def main() -> int:
 
 
 def _check(arguments: list[str]) -> int:
-    arguments = command_line.split(arguments, ["--json"])
-    flags = [argument for argument in arguments if argument != "--json"]
+    flags = [argument for argument in arguments if argument.strip() != "--json"]
+    as_json = flags != arguments
     asks_for_help = any(command_line.flag_name(flag) in ("-h", "--help") for flag in flags)
     findings: list[report.Finding] = []
     limits = None
@@ -65,7 +65,7 @@ def _check(arguments: list[str]) -> int:
     with redirect_stdout(sys.stdout if asks_for_help else sys.stderr), report.catching(findings, "settings"):
         findings_of_start, limits = _import_commands().check(flags)
         findings += findings_of_start
-    print(report.render(report.printable(findings), limits, as_json="--json" in arguments))
+    print(report.render(report.printable(findings), limits, as_json))
     return int(report.failed(findings))
 
 

@@ -10,12 +10,13 @@ from unittest import mock
 
 import pytest
 from vllm.config import StructuredOutputsConfig
+from vllm.entrypoints.common.cli_args import init_parser_plugin
 from vllm.logger import configure_logging_from_args
+from vllm.tool_parsers import ToolParserManager
 
 from tests.support import checkpoints
-from vllm_spyre import cli
+from vllm_spyre import GUARD, cli
 from vllm_spyre.adapter import arguments, commands
-from vllm_spyre.adapter.platform import GUARD
 from vllm_spyre.core.errors import Refusal
 
 LOOPBACK = ["--host", "127.0.0.1", "--port", "0"]
@@ -188,7 +189,7 @@ def test_the_model_is_seen_however_it_is_named(check, tiny, tmp_path):
     (tmp_path / "own.yaml").write_text(f"model: {tiny('llama')}\nmax-model-len: 320")
     assert check(*LOOPBACK)["limits"] is None
     assert check("--config own.yaml", *LOOPBACK)["limits"]["context"] == 320
-    assert check(*LOOPBACK, f"--model {tiny('llama')}", "-tp 1", "--max-model-len 448")["limits"]["context"] == 448
+    assert check(*LOOPBACK, f"--model {tiny('llama')}", "-tp 1 --max-model-len 448")["limits"]["context"] == 448
 
 
 def test_a_config_file_turns_options_off_and_keeps_its_middleware_behind_the_guard(tmp_path):
@@ -196,6 +197,15 @@ def test_a_config_file_turns_options_off_and_keeps_its_middleware_behind_the_gua
     args = parse("model", "--config=own.yaml", "--middleware", "c.C").args
     assert (args.enable_prefix_caching, args.api_key) == (False, ["sesame"])
     assert args.middleware == ["a.A", "b.B", "c.C", GUARD]
+
+
+def test_only_a_secrets_own_values_are_hidden():
+    assert parse("model", "--api-key", "a", "b", "-tp", "1", "--hf-tok=c", "--seed", "2").secrets == ["a", "b", "c"]
+
+
+def test_vllm_can_import_a_plugin_that_is_named_by_a_relative_path():
+    init_parser_plugin(parse("model", "--tool-parser-plugin", "./parser.py").args)
+    assert "mine" in ToolParserManager.list_registered()
 
 
 def test_a_harmless_option_gets_a_note_and_does_not_reach_vllm(check, tiny):

@@ -43,8 +43,9 @@ def test_a_config_file_is_read_however_it_was_saved(encoding, tmp_path):
 
 def test_a_message_is_one_line_with_no_secret(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_one")
-    finding = report.Finding("model", "fail", "a 'hf_one' at\n  https://me:two@host/a with a key")
-    assert report.printable([finding], ["key", ""])[0].text == "a '***' at https://***@host/a with a ***"
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    finding = report.Finding("model", "fail", "1 'hf_one' at\n  https://me:two@host/a with a key")
+    assert report.printable([finding], ["key", ""])[0].text == "1 '***' at https://***@host/a with a ***"
 
 
 def test_cpu_variables_have_vllms_meanings():

@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import os
 import re
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any, NoReturn
 from vllm.logger import configure_logging_from_args
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from vllm_spyre.adapter.platform import GUARD
+from vllm_spyre import GUARD
 from vllm_spyre.core import command_line, report
 from vllm_spyre.core.errors import Refusal
 
@@ -47,6 +48,9 @@ def parse(root: FlexibleArgumentParser, words: list[str]) -> Parsed:
     if findings:
         raise Refusal(report.printable(findings, secrets)[0].text)
 
+    for name in ("tool_parser_plugin", "reasoning_parser_plugin"):
+        if os.path.isfile(getattr(args, name)):  # vLLM takes ./parser.py for a relative import, and crashes
+            setattr(args, name, os.path.abspath(getattr(args, name)))
     # The last one is outermost, so no other sees a request that the guard would refuse.
     args.middleware = [*(name for name in args.middleware if name != GUARD), GUARD]
     return Parsed(args, given, secrets)
@@ -68,11 +72,11 @@ def _given(parser: ArgumentParser, args: Namespace) -> dict[str, Any]:
 def _secrets(words: list[str]) -> list[str]:
     secrets, secret = [], False
     for word in words:
-        if word.startswith("--"):
+        if command_line.FLAG.match(word):
             name = command_line.flag_name(word)
             secret = any(flag.startswith(name) for flag in SECRET_FLAGS)  # argparse takes abbreviations
             word = word.partition("=")[2]
-        if secret:
+        if secret and word:
             secrets.append(word)
     return secrets
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from vllm.platforms.interface import Platform, PlatformEnum
 
+from vllm_spyre import GUARD
+
 if TYPE_CHECKING:  # this module is imported while vLLM itself still is
     from vllm.config import VllmConfig
     from vllm.inputs import EngineInput
@@ -13,7 +15,6 @@ if TYPE_CHECKING:  # this module is imported while vLLM itself still is
     from vllm.sampling_params import SamplingParams
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-GUARD = "vllm_spyre.adapter.guard.Guard"
 SERVER_DEFAULTS = {
     "middleware": [GUARD],  # --middleware adds to it
     "shutdown_timeout": 120,

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.limits import Limits, PoolLimits
+from vllm_spyre.core.settings import SWITCHES
 
 logger = logging.getLogger("vllm.spyre")
 
@@ -69,7 +70,8 @@ def refuse_failures(findings: Iterable[Finding], secrets: Iterable[str] = ()) ->
 
 def printable(findings: Iterable[Finding], secrets: Iterable[str] = ()) -> list[Finding]:
     """`secrets` are those of the arguments. The environment's are known here."""
-    hidden = {*secrets, *(value for name, value in os.environ.items() if SECRET_VARIABLE.search(name))}
+    variables = (value for name, value in os.environ.items() if SECRET_VARIABLE.search(name))
+    hidden = {*secrets, *(value for value in variables if value.lower() not in SWITCHES)}
     return [Finding(finding.topic, finding.status, _line(finding.text, hidden)) for finding in findings]
 
 
