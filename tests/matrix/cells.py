@@ -30,6 +30,11 @@ FORMATS = (UNQUANTIZED, "channel", "tensor", "weights")  # the others are FP8 sc
 RANKS = (1, 2)
 BACKENDS = ("float32", "bfloat16", "card")  # the CPU in either precision, or the simulated card
 POOLING = ("embeddings", "scores")
+LOGPROBS = {"float32": 1e-3, "bfloat16": 0.1, "card": 0.02}
+POOLED = {"float32": 1e-4, "bfloat16": 0.02, "card": 5e-3}
+# The card rounds its cache to FP8, and most often its activations, which the reference does not. Granite's
+# multipliers damp that error, and a wrong scale's too.
+CARD_FP8, CARD_FP8_GRANITE = 0.6, 0.2
 
 
 class Cell(NamedTuple):
@@ -45,6 +50,14 @@ class Cell(NamedTuple):
     @property
     def task(self):
         return FAMILIES[self.family][0]
+
+    @property
+    def tolerance(self):
+        if self.task in POOLING:
+            return POOLED[self.backend]
+        if self.backend == "card" and self.format != UNQUANTIZED:
+            return CARD_FP8_GRANITE if self.family.startswith(("granite", "llava")) else CARD_FP8
+        return LOGPROBS[self.backend]
 
     @property
     def refusal(self):

@@ -6,26 +6,13 @@ import pytest
 from vllm import EngineArgs
 
 from tests.matrix import folders
-from tests.matrix.cells import POOLING, UNQUANTIZED, Cell
+from tests.matrix.cells import POOLING, Cell
 from tests.support import answers, checkpoints
 from tests.support.engines import CARD, SMALL, card_engine, cpu_engine, events
 from vllm_spyre.core.errors import Refusal
 
-LOGPROBS = {"float32": 1e-3, "bfloat16": 0.1, "card": 0.02}
-POOLED = {"float32": 1e-4, "bfloat16": 0.02, "card": 5e-3}
-# The card rounds its cache to FP8, and most often its activations, which the reference does not. Granite's
-# multipliers damp that error, and a wrong scale's too.
-CARD_FP8, CARD_FP8_GRANITE = 0.4, 0.15
 IN_PROCESS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 TWO_SHAPES = {"VLLM_SPYRE_WARMUP_PROMPT_LENS": "64,128", "VLLM_SPYRE_WARMUP_BATCH_SIZES": "4,2"}
-
-
-def tolerance(cell):
-    if cell.task in POOLING:
-        return POOLED[cell.backend]
-    if cell.backend == "card" and cell.format != UNQUANTIZED:
-        return CARD_FP8_GRANITE if cell.family.startswith(("granite", "llava")) else CARD_FP8
-    return LOGPROBS[cell.backend]
 
 
 def options(cell):
@@ -44,7 +31,7 @@ def serve(cell, served, reference):
         "scores": answers.check_scores,
     }[cell.task]
     with start(served, **options(cell)) as llm:
-        check(llm, reference, tolerance(cell))
+        check(llm, reference, cell.tolerance)
     if cell.backend == "card":
         assert len(events(log, "compile")) == 2 * cell.ranks
 

@@ -9,7 +9,6 @@ import torch
 from transformers import masking_utils
 from vllm import EngineArgs
 
-from tests.matrix.cells import FAMILIES
 from tests.support import answers, checkpoints, fields
 from tests.support.engines import SMALL, card_engine, cpu_engine, fingerprints
 from vllm_spyre.core import families
@@ -23,6 +22,12 @@ def refusal(folder):
         EngineArgs(model=str(folder)).create_engine_config()
     [line] = str(caught.value).splitlines()
     return line
+
+
+def assert_right_on_the_cpu(folder):
+    with cpu_engine(folder, **SMALL) as llm:
+        check = answers.check_images if (folder / "processor_config.json").exists() else answers.check_text
+        check(llm, folder, 1e-3)
 
 
 def test_on_the_card(tmp_path, card_log):
@@ -47,9 +52,7 @@ def test_each_field_that_transformers_reads_is_honoured_refused_or_harmless(fami
 @pytest.mark.parametrize("family", fields.HONOURED)
 def test_a_model_with_no_field_at_its_default(family, tmp_path):
     folder = checkpoints.build(family, tmp_path, small=True, config=fields.unusual_config(family))
-    check = answers.check_images if FAMILIES[family][0] == "images" else answers.check_text
-    with cpu_engine(folder, **SMALL) as llm:
-        check(llm, folder, 1e-3)
+    assert_right_on_the_cpu(folder)
 
 
 @pytest.mark.parametrize("field", fields.REFUSED)
@@ -97,6 +100,20 @@ def mixed_types(weights):
         weights[name] = weights[name].half() if index % 2 else weights[name].float() * 1.001
 
 
+def published_vision_names(weights):
+    """As transformers 4 saved them, with a buffer."""
+    for name in list(weights):
+        weights[name.replace("vision_tower.", "vision_tower.vision_model.")] = weights.pop(name)
+    weights["vision_tower.vision_model.embeddings.position_ids"] = torch.arange(16)[None]
+
+
+def names_of_the_modules(weights):
+    """As a trainer saves a state dict."""
+    for name in list(weights):
+        own = name.replace("language_model.model.", "language_model.")
+        weights["lm_head.weight" if "lm_head" in name else f"model.{own}"] = weights.pop(name)
+
+
 OLD_ROPE = {"without": ["rope_parameters", "dtype", "head_dim"], "rope_theta": 500.0, "torch_dtype": "float16"}
 STRAY = {"n_embd": 8, "activation_function": "relu", "shared_intermediate_size": 8, "mlp_bias": True}
 
@@ -110,6 +127,8 @@ STRAY = {"n_embd": 8, "activation_function": "relu", "shared_intermediate_size":
         ("granite", [head_alone], {}),
         ("granite", [another_head], {}),
         ("qwen3", [no_prefix], STRAY),
+        ("llava-next", [published_vision_names], {}),
+        ("mistral3", [names_of_the_modules], {}),
     ],
 )
 def test_a_folder_loads_as_in_transformers(family, changes, config, tmp_path):
@@ -117,8 +136,7 @@ def test_a_folder_loads_as_in_transformers(family, changes, config, tmp_path):
     checkpoints.edit_config(folder, **config)
     for change in changes:
         checkpoints.edit_weights(folder, change)
-    with cpu_engine(folder, **SMALL) as llm:
-        answers.check_text(llm, folder, 1e-3)
+    assert_right_on_the_cpu(folder)
 
 
 UP, KEY = "model.layers.0.mlp.up_proj.weight", "model.layers.0.self_attn.k_proj.weight"

@@ -36,9 +36,9 @@ EMBEDDING, HEAD = "base_model.embedding.weight", "head.weight"
 SUMMED_BIASES = (".dense.bias", ".w2.bias")  # of layers whose outputs are added up over the ranks
 
 
-def verify(deployment: Deployment, config: PreTrainedConfig, headless: bool = False) -> None:
+def verify(deployment: Deployment, config: PreTrainedConfig) -> None:
     """Refuse unless the checkpoint has each weight of the model, at its size, and no other. Reads only headers."""
-    _Loader(deployment, config, headless).verify()
+    _Loader(deployment, config, headless=False).verify()
     if hasattr(config, "vision_config"):
         vision.verify(deployment, config)
 
