@@ -33,6 +33,7 @@ SHARED_FIELDS = {
 CARD_HEAD_SIZE = 128  # Granite Vision's heads compile only at this size
 NUDGE = 1e-6  # ibm-fms keeps the MLP's width as a ratio, multiplies it back and rounds down, which can lose a unit
 EMBEDDING, HEAD = "base_model.embedding.weight", "head.weight"
+EMBEDDER_PARTS = re.compile(r"model\.(embed_tokens|layers|norm)\b")  # its checkpoint may also hold any head
 SUMMED_BIASES = (".dense.bias", ".w2.bias")  # of layers whose outputs are added up over the ranks
 
 
@@ -143,7 +144,7 @@ class _Loader:
         folder = self.deployment.folder
         for stored_path, layer in weights.layers(folder, self.fp8, vision=False, headers_only=headers_only):
             path = _text_only_path(stored_path, self.family.body)
-            if path == "lm_head" and self.headless:
+            if self.headless and not EMBEDDER_PARTS.match(path):
                 continue
             if not re.search(r"\.\d+\.", path):  # ibm-fms has FP8 layers only in its blocks
                 layer = weights.dequantized(layer)
