@@ -72,7 +72,8 @@ def values():
     yield Case("2,048 bad input items", 400, "/v1/responses", {"input": [{"type": "x"}] * 2048})
     turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}] * 8000
     yield Case("16,000 messages, truncated", 200, CHAT, {"messages": turns} | BRIEF | CUT)
-    yield Case("2,048 input items", 400, "/v1/responses", {"input": turns[:2048]})
+    items = [turn | {"content": STORY} for turn in turns[:2048]]  # past any context, so that none is prefilled
+    yield Case("2,048 input items", 400, "/v1/responses", {"input": items})
     yield Case("16,000 messages to /v1/messages", 400, "/v1/messages", {"messages": turns, "model": MODEL} | BRIEF)
     yield Case("long integers", 400, COMPLETE, prompt([10**4000] * 1900))
 
@@ -102,7 +103,7 @@ def grammars():
         return {"type": "object", "properties": {name: {"type": "string"} for name in words(count)}}
 
     yield Case("a schema of 256 fields", 200, COMPLETE, constrained(json=fields(256)))
-    yield Case("a schema of 1,500 fields", 200, COMPLETE, constrained(json=fields(1500)))
+    yield Case("a schema of 1,500 fields", 200, COMPLETE, constrained(json=fields(1500) | {"required": words(1500)}))
     yield Case("250 of 500 fields", 400, COMPLETE, constrained(json=fields(500) | {"minProperties": 250}))
     yield Case("9,000 choices", 200, COMPLETE, constrained(choice=words(9000)))
     yield Case("100,000 choices", 400, COMPLETE, constrained(choice=words(100_000)))
