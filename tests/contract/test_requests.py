@@ -64,8 +64,8 @@ def test_a_body_that_never_ends_gets_408():
     ("prompt", "options", "max_tokens"),
     [
         (32767, {"prompt_logprobs": 1, "logprobs": 1, "max_tokens": 1}, 1),
-        (10, {"logprobs": 20, "max_tokens": 32758}, 65536 // 21),
-        (10, {"logprobs": 20, "max_tokens": 20000, "output_kind": RequestOutputKind.DELTA}, 20000),
+        (10, {"logprobs": 20, "max_tokens": 32758}, 45000 // 21),
+        (10, {"logprobs": 20, "max_tokens": 17000, "output_kind": RequestOutputKind.DELTA}, 17000),
         (10, {"logprobs": 20, "max_tokens": 20000}, None),
         (4000, {"prompt_logprobs": 20, "max_tokens": 28768}, None),
     ],
@@ -73,7 +73,7 @@ def test_a_body_that_never_ends_gets_408():
 def test_a_replys_logprobs_are_bounded(prompt, options, max_tokens):
     params, own = SamplingParams(**options), allowance.Allowance(Settings().max_reply_logprobs)
     if max_tokens is None:
-        with pytest.raises(VLLMValidationError, match="65536"):
+        with pytest.raises(VLLMValidationError, match="MAX_REPLY_LOGPROBS"):
             own.fit_logprobs(params, prompt, 32768)
     else:
         own.fit_logprobs(params, prompt, 32768)

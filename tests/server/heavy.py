@@ -88,7 +88,7 @@ def options():
     yield Case("100 prompts x 100", 400, COMPLETE, prompt(["a"] * 100, n=100))
     banning = {"bad_words": words(60, 6), "stream": True}
     yield Case("2,048 prompts with bad_words, dropped", 200, COMPLETE, prompt(["a"] * 2048, **banning))
-    yield Case("65,000 echoed logprobs", 200, COMPLETE, prompt([1000] * 95, n=32, echo=True, logprobs=20))
+    yield Case("44,000 echoed logprobs", 200, COMPLETE, prompt([1000] * 66, n=32, echo=True, logprobs=20))
     yield Case("5 million echoed logprobs", 400, COMPLETE, prompt([1000] * 2000, n=128, echo=True, logprobs=20))
     yield Case("30 MiB of template arguments", 400, CHAT, chat("Hi", chat_template_kwargs={"a": prose(30 * MIB)}))
     tools = [{"type": "function", "function": {"name": name, "description": STORY}} for name in words(5000)]
@@ -164,6 +164,6 @@ def images():
     yield Case("170 million pixels", 400, CHAT, chat([image(13_000, 13_000)]))
     yield Case("2 images of 12 million pixels", 200, CHAT, chat([image(4032, 3024, seed) for seed in range(2)]))
     yield Case("16 images of 12 million pixels", 400, CHAT, chat([image(4032, 3024, seed) for seed in range(16)]))
-    scored = {"n": 8, "max_tokens": 380, "ignore_eos": True, "logprobs": True, "top_logprobs": 20}
-    yield Case("64,000 logprobs in a chat", 200, CHAT, chat("Hi", **scored))  # here, as a tiny model is quick
+    scored = {"n": 8, "max_tokens": 265, "ignore_eos": True, "logprobs": True, "top_logprobs": 20}
+    yield Case("44,000 logprobs in a chat", 200, CHAT, chat("Hi", **scored))  # here, as a tiny model is quick
     yield Case("250 small images", 400, CHAT, chat([image(8, 8, seed) for seed in range(250)]))

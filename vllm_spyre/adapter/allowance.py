@@ -30,24 +30,29 @@ class Allowance:
 
     def fit_logprobs(self, params: SamplingParams, prompt_len: int, context: int) -> None:
         """Each sequence has an equal share. A reply that was given no length of its own ends where that does."""
-        limit = max(self.max_logprobs, 2 * context)  # a full context can always be scored
-        share = limit // self.sequences
         if params.prompt_logprobs is not None:
-            share -= prompt_len * (params.prompt_logprobs + 1)
-        if params.output_kind == RequestOutputKind.DELTA:
-            share *= STREAM_FACTOR
-        per_token = 0 if params.num_logprobs is None else params.num_logprobs + 1
+            limit = max(self.max_logprobs, 2 * context)  # a full context can always be scored
+            if prompt_len * (params.prompt_logprobs + 1) * self.sequences > limit:
+                raise _too_many_logprobs(limit)
+        if params.num_logprobs is None:
+            return
+        limit = self.max_logprobs * (STREAM_FACTOR if params.output_kind == RequestOutputKind.DELTA else 1)
+        most_tokens = limit // (self.sequences * (params.num_logprobs + 1))
         max_tokens = params.max_tokens or context - prompt_len
-        if max_tokens * per_token <= share:
+        if max_tokens <= most_tokens:
             return
         unbounded = prompt_len + max_tokens >= context
-        if not unbounded or share < max(per_token, 1) * max(params.min_tokens, 1):
-            raise VLLMValidationError(
-                f"The reply would have over {limit} logprobs (VLLM_SPYRE_MAX_REPLY_LOGPROBS). "
-                "Ask for fewer, or split the request.",
-                parameter="logprobs",
-            )
-        params.max_tokens = share // per_token
+        if not unbounded or most_tokens < max(params.min_tokens, 1):
+            raise _too_many_logprobs(limit)
+        params.max_tokens = most_tokens
+
+
+def _too_many_logprobs(limit: int) -> VLLMValidationError:
+    return VLLMValidationError(
+        f"The reply could have over {limit} logprobs (VLLM_SPYRE_MAX_REPLY_LOGPROBS). "
+        "Lower max_tokens or logprobs, or split the request.",
+        parameter="logprobs",
+    )
 
 
 current: ContextVar[Allowance | None] = ContextVar("allowance", default=None)  # None under `LLM`

@@ -18,7 +18,7 @@ from vllm_spyre.adapter.shims import requests
 MAX_STOP_CHARS = 4096
 MAX_BAD_WORDS_CHARS = 16384  # in all; they are tokenized on the event loop
 MAX_IMAGES = 16
-IMAGE_LIMITS = {"VLLM_MAX_IMAGE_PIXELS": 21_000_000, "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 4 * 25_000_000}
+IMAGE_LIMITS = {"VLLM_MAX_IMAGE_PIXELS": 20_000_000, "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 4 * 25_000_000}
 PIXEL_CACHE_GB = 0.25
 
 _context = _vocab_size = sys.maxsize

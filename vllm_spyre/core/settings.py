@@ -61,7 +61,7 @@ class Settings:
     model_wait_seconds: int | None = _setting(None, _whole(0))
     frozen_seconds: int = _setting(90, _whole(1))
     max_body_mb: int = _setting(32, _whole(1))
-    max_reply_logprobs: int = _setting(2**16, _whole(1))
+    max_reply_logprobs: int = _setting(45_000, _whole(1))
     body_seconds: int = _setting(120, _whole(1))
     # The compiler's own variables, which an operator may have set.
     chunk: int | None = _setting(None, _whole(BLOCK), "VLLM_DT_CHUNK_LEN")
