@@ -79,7 +79,7 @@ def command(server: str, suite: Suite, setup: Setup) -> Command:
         return llama_cpp(server.rpartition("-")[2], suite, setup)
     words = [str(checkpoint(suite.model, setup))]
     env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-    if suite.limits:
+    if suite.limits and (suite.simulated or server == IBM):  # on the CPU ours runs as users start it, with no flags
         words += [f"--max-model-len={suite.limits[0]}", f"--max-num-seqs={suite.limits[1]}"]
     if suite.simulated:
         words += ["--num-gpu-blocks-override=8192"]

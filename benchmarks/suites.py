@@ -21,7 +21,7 @@ class Suite:
     workloads: tuple[str, ...]
     measure: Callable[[Server, str, int], Figures]  # server, workload, seed; the first figure is the headline
     servers: tuple[str, ...] = (OURS, IBM, *LLAMA_CPP)
-    limits: tuple[int, int] | None = (2048, 8)  # context and sequences; None leaves them to the server
+    limits: tuple[int, int] | None = (2048, 8)  # context and sequences, for the card and for the peers
     prefill_scale: float | None = None  # set for the simulated card only
     restarts: bool = False  # a new server for each run, after one start that fills the caches
 
