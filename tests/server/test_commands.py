@@ -41,7 +41,7 @@ def test_precompile_fills_the_catalog_and_a_start_names_what_differs(tiny, tmp_p
     flags = [tiny("granite"), *LOOPBACK, "--max-model-len", "512", "--max-num-seqs"]
     result = run("precompile", *flags, "4", **env)
     assert result.returncode == 0, result.stderr
-    assert len(events(card_log, "compile")) == 2
+    assert [event["backend"] for event in events(card_log, "compile")] == ["sendnn_compile_only"] * 2
 
     env["VLLM_SPYRE_REQUIRE_PRECOMPILED_DECODERS"] = "1"
     same, other = run("check", *flags, "4", **env), run("check", *flags, "8", **env)

@@ -8,15 +8,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from vllm.config import ModelConfig
 from vllm.engine.arg_utils import EngineArgs
 
 from vllm_spyre.adapter import models, pooling_setup, source, tokenizer
-from vllm_spyre.core import checkpoint, families
+from vllm_spyre.core import checkpoint, families, report
 from vllm_spyre.core.chain import Chain
-from vllm_spyre.core.checks import Finding
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.report import Finding
 from vllm_spyre.core.settings import Settings
 from vllm_spyre.device import encoder_weights, loader
 
@@ -67,7 +68,7 @@ def inspect(args: EngineArgs, settings: Settings) -> Model:
         config = _model_config(args, decided)
         pooling_setup.prepare_inputs(args, files.folder, chain, config, tokenizer.load(config, files))
     else:
-        families.decoder(text)
+        families.generator(config.hf_config.to_dict())
         tokenizer.load(config, files)
     if name in families.VISION:
         tokenizer.check_image_processor(config)
@@ -115,6 +116,8 @@ def _model_config(args: EngineArgs, decided: dict[str, Any]) -> ModelConfig:
     probe.pooler_config = copy.copy(probe.pooler_config)  # vLLM fills it in
     try:
         return probe.create_model_config()
+    except ValidationError as error:  # of a flag, or of a field of config.json
+        raise Refusal(f"The config of {args.model} is not usable: {report.cause(error)}") from None
     except Exception as error:  # transformers and vLLM raise many kinds for a config that they cannot read
         raise Refusal(
             f"The config of {args.model} is not usable: {source.first_line(error)}. {families.SUPPORTED}"

@@ -5,11 +5,9 @@
 
 import copy
 import os
-import tempfile
 from argparse import Namespace
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import IO, Literal
+from typing import Literal
 
 from huggingface_hub import constants as hub
 from vllm.config import VllmConfig
@@ -136,7 +134,7 @@ def _build_config(request: Request, given: EngineArgs, model: inspection.Model, 
     # A pooling model's files decide some of its config, and that they are to be read is known only from a first one.
     model_config = config.create_model_config(args) if model.pooling else model.config
     if request.usage == UsageContext.OPENAI_API_SERVER and request.purpose == "serve":
-        deployment = replace(deployment, board=_board_file().name)
+        deployment = replace(deployment, board=board.create())
     return config.build(args, model_config, deployment, request.usage)
 
 
@@ -149,11 +147,3 @@ def _model_facts(model: inspection.Model) -> ModelFacts:
         stored_dtype=model.stored_dtype,
         default_max_model_len=model.config.max_model_len,
     )
-
-
-@cache
-def _board_file() -> IO[bytes]:
-    """Kept open for the life of the server, and deleted with it."""
-    file = tempfile.NamedTemporaryFile(prefix="vllm-spyre-")  # noqa: SIM115
-    file.truncate(board.SIZE)
-    return file

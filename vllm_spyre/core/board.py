@@ -4,6 +4,7 @@ vLLM's statistics have no field for a plugin, and a frozen engine sends none.
 """
 
 import mmap
+import os
 import time
 from bisect import bisect_left
 from itertools import accumulate
@@ -21,6 +22,13 @@ _FIELDS = [
 ]
 _AT = {name: index for index, name in enumerate(_FIELDS)}
 SIZE = 8 * len(_FIELDS)
+
+
+def create() -> str:
+    """The path of a file in memory. It has no name, so it goes with this process however that ends."""
+    descriptor = os.memfd_create("vllm-spyre")
+    os.ftruncate(descriptor, SIZE)
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
 
 
 class Histogram(NamedTuple):

@@ -42,7 +42,10 @@ class CardDecoder:
         )
         with runtime.starting(self.deployment):
             self._graph = runtime.compiled(
-                self._forward, graphs=self.limits.context * 5 // 2, options=OPTIONS | {"guard_filter_fn": _on_inputs}
+                self.deployment,
+                self._forward,
+                graphs=self.limits.context * 5 // 2,
+                options=OPTIONS | {"guard_filter_fn": _on_inputs},
             )
             self._cache = self._placeholders()
             # Without the flag, the one row and one block of these calls would be compiled in as constants.

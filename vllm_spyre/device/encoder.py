@@ -89,7 +89,7 @@ class Encoder:
             self.run([Text([self._pad])])
             return
         with runtime.starting(self.deployment):
-            self._graph = runtime.compiled(self.model, graphs=len(self.limits.shapes), dynamic=False)
+            self._graph = runtime.compiled(self.deployment, self.model, graphs=len(self.limits.shapes), dynamic=False)
             for shape in self.limits.shapes:
                 # An input of zeros has been seen to hang a card.
                 tokens = random.Random(0).choices(range(1, 100), k=min(shape.length, self.limits.context))

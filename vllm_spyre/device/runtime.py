@@ -1,4 +1,4 @@
-"""The card's runtime: its one compiler back end and its one context manager."""
+"""The card's runtime: its compiler back ends and its one context manager."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -30,11 +30,11 @@ def starting(deployment: Deployment) -> Iterator[None]:
         yield
 
 
-def compiled(function: Callable[..., Any], graphs: int, **options: Any) -> Callable[..., Any]:
+def compiled(deployment: Deployment, function: Callable[..., Any], graphs: int, **options: Any) -> Callable[..., Any]:
     config = torch._dynamo.config
     config.recompile_limit = max(config.recompile_limit, graphs)
     config.accumulated_recompile_limit = max(config.accumulated_recompile_limit, graphs)
-    return torch.compile(function, backend="sendnn", **options)
+    return torch.compile(function, backend=deployment.backend, **options)
 
 
 @contextmanager
