@@ -10,7 +10,7 @@ INSTALL := PYTHON=$(abspath $(BIN))/python tools/install.sh
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install serve lint test soak lock
+.PHONY: help install serve lint test soak test-limits lock
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -46,6 +46,9 @@ test: lint ## Run lint, types and tests
 
 soak: install ## Send 20,000 requests to the simulated card, a third of them dropped (REQUESTS=)
 	$(BIN)/python -m tests.server.soak $(REQUESTS)
+
+test-limits: install ## Time the heaviest requests beside a stream, under a memory cap (MODEL=)
+	$(BIN)/python -m tests.server.limits "$$MODEL"
 
 lock: install ## Remake requirements/lock.txt from requirements/*.in
 	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && \

@@ -179,5 +179,5 @@ def test_a_token_that_only_the_tokenizer_knows_is_refused(vision):
 
 def test_the_safe_defaults_hold(vision):
     model = vision.llm_engine.vllm_config.model_config
-    assert model.allowed_media_domains == [NO_DOMAIN] and model.multimodal_config.mm_processor_cache_gb == 0.25
+    assert model.allowed_media_domains == [NO_DOMAIN]
     assert not model.trust_remote_code and not is_usage_stats_enabled()

@@ -44,6 +44,7 @@ def parser():
 def test_the_server_accepts_the_flags(parser, container):
     parsed, unknown = parser.parse_known_args(container["args"])
     assert not unknown and parsed.model_tag == "/mnt/models"
+    assert parsed.mm_processor_cache_gb == 0.25
 
 
 def test_one_port_serves_probes_and_metrics(pod, container, flags):

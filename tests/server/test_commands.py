@@ -4,7 +4,7 @@ import json
 import subprocess
 
 from tests.support.engines import events
-from tests.support.servers import BIN, environment
+from tests.support.servers import BIN, environment, serve
 
 LOOPBACK = ["--host", "127.0.0.1", "--port", "0"]
 
@@ -47,3 +47,13 @@ def test_precompile_fills_the_catalog_and_a_start_names_what_differs(tiny, tmp_p
     same, other = run("check", *flags, "4", **env), run("check", *flags, "8", **env)
     assert same.returncode == 0 and "unknown cards" in same.stdout
     assert other.returncode == 1 and "VLLM_DT_MAX_BATCH_SIZE is 4 there and 8 here" in other.stdout
+
+
+def test_a_render_server_has_no_engine_and_is_guarded(tiny, tmp_path):
+    with serve(
+        tiny("llama"), tmp_path / "log", "--api-key", "k", command="vllm", action=("launch", "render")
+    ) as server:
+        key, body = {"Authorization": "Bearer k"}, {"prompt": "Hello"}
+        assert [server.post("/tokenize", body, headers=headers).status_code for headers in ({}, key)] == [401, 200]
+        assert server.post("/v1/completions/render", body, headers=key).json()[0]["token_ids"] == [19556]
+        assert server.get("/ready").status_code == 200

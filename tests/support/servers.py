@@ -50,11 +50,11 @@ def environment(card=False, **changes):
 
 
 @contextmanager
-def launch(model, log, *flags, command="vllm-spyre", env=None):
+def launch(model, log, *flags, command="vllm-spyre", action=("serve",), env=None):
     """A server that has only begun to start."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    line = [BIN / command, "serve", model, "--host", "127.0.0.1", "--port", str(port), *flags]
+    line = [BIN / command, *action, model, "--host", "127.0.0.1", "--port", str(port), *flags]
     with open(log, "w") as out:
         process = subprocess.Popen(line, env=env or environment(), stdout=out, stderr=subprocess.STDOUT)
     try:

@@ -1,6 +1,7 @@
 """What stands before every route: the probes, the API key and the drain."""
 
 import asyncio
+import os
 from http import HTTPStatus
 
 from starlette._utils import get_route_path
@@ -16,6 +17,7 @@ from vllm_spyre.adapter.drain import Drain
 from vllm_spyre.adapter.health import Health
 from vllm_spyre.adapter.intake import Intake, error_reply
 from vllm_spyre.adapter.metrics import BoardCollector
+from vllm_spyre.core import settings
 from vllm_spyre.core.board import Board
 
 LIVENESS = ("/health", "/ping")
@@ -27,6 +29,7 @@ DRAINING = "The server is shutting down."
 class Guard:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
+        self._health: Health | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -52,7 +55,8 @@ class Guard:
             return error_reply(HTTPStatus.SERVICE_UNAVAILABLE, DRAINING)
         if draining:  # a restart would cut the streams, and --shutdown-timeout bounds the wait
             return Response()
-        if fault := self._health.fault():
+        fault = self._health.fault() if self._health else None
+        if fault:
             return error_reply(HTTPStatus.SERVICE_UNAVAILABLE, fault)
         return self._vllm_health if path == READINESS else self.app
 
@@ -66,11 +70,15 @@ class Guard:
 
     async def _lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:
         state = scope["app"].state
-        deployment = deployment_of(state.vllm_config)
-        board = Board(deployment.board)
         keys = [key for key in state.args.api_key or [envs.VLLM_API_KEY] if key]
         self._keys = AuthenticationMiddleware(self.app, keys) if keys else None
-        self._drain = state.drain = Drain(Intake(self.app, state.vllm_config))
+        self._drain = state.drain = Drain(Intake(self.app, state.vllm_config, settings.read(os.environ)))
+        if state.engine_client is None:  # `vllm launch render`
+            await self.app(scope, receive, send)
+            return
+
+        deployment = deployment_of(state.vllm_config)
+        board = Board(deployment.board)
         self._health = Health(board, deployment.settings.frozen_seconds)
         get_prometheus_registry().register(BoardCollector(board, deployment))
         pings = asyncio.create_task(self._health.keep_pinging(state.engine_client))

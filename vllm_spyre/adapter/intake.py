@@ -17,9 +17,9 @@ from vllm.config import VllmConfig
 from vllm.utils.mistral import is_mistral_tokenizer
 
 from vllm_spyre.adapter import allowance
-from vllm_spyre.adapter.config import deployment_of
 from vllm_spyre.core import bodies, removed
 from vllm_spyre.core.bodies import BadRequest
+from vllm_spyre.core.settings import Settings
 from vllm_spyre.core.uploads import Busy, Uploads
 
 BODIES_HELD = 4  # of the largest size
@@ -31,10 +31,10 @@ _INTAKE = "spyre.intake"  # in a request's scope
 
 
 class Intake:
-    def __init__(self, app: ASGIApp, config: VllmConfig) -> None:
+    def __init__(self, app: ASGIApp, config: VllmConfig, settings: Settings) -> None:
         self.app = app
         self._config = config
-        self._settings = deployment_of(config).settings
+        self._settings = settings
         self._max_body = self._settings.max_body_mb * 2**20
         self._max_parsed = 2 * self._max_body
         self._uploads = Uploads(BODIES_HELD * self._max_body)
@@ -134,7 +134,7 @@ class Intake:
             )
         bodies.check_fields(body, path, own.sequences)
 
-        renderer = request.app.state.engine_client.renderer
+        renderer = request.app.state.online_renderer.renderer
         if path == "/generative_scoring" and size.text > SCORING_TEXT:
             raise BadRequest(f"query and items may have {SCORING_TEXT} bytes of text in all.")
         if is_mistral_tokenizer(renderer.tokenizer) and bodies.conversation_text(body) > MISTRAL_TEXT:

@@ -19,6 +19,7 @@ SERVER_DEFAULTS = {
     "middleware": [GUARD],  # --middleware adds to it
     "shutdown_timeout": 120,
     "max_num_queued_reqs": 4096,
+    "mm_processor_cache_gb": 0.25,  # clients could fill vLLM's 4 GiB with pixels
 }
 
 

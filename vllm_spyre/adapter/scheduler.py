@@ -20,7 +20,7 @@ from vllm_spyre.adapter.outputs import StepOutput, rejection
 from vllm_spyre.core import geometry, packing
 from vllm_spyre.core.board import Board
 from vllm_spyre.core.drafts import Drafter
-from vllm_spyre.core.limits import Limits, PoolLimits
+from vllm_spyre.core.limits import BLOCK, Limits, PoolLimits
 from vllm_spyre.core.planner import Planner, Prompt, Row
 
 WINDOW = 32  # waiting requests that a plan looks at, so that its cost does not grow with the queue
@@ -38,6 +38,11 @@ class _Planned(Scheduler):
         self._tokens = tokens
         self.max_num_active_reqs = len(self.running) + self.num_waiting_for_streaming_input + admitted
         return super().schedule()
+
+    def _get_local_prefix_cache_hit(self, request: Request, *args: Any) -> Any:
+        if request.request_id not in self._tokens:  # it is passed over, and a look-up would send KV events
+            return self.kv_cache_manager.empty_kv_cache_blocks, 0, 0, False
+        return super()._get_local_prefix_cache_hit(request, *args)
 
     def _clip_prefill_chunk_end(self, request: Request, num_computed_tokens: int, num_new_tokens: int) -> int:
         return min(self._tokens.get(request.request_id, 0), num_new_tokens)
@@ -144,14 +149,24 @@ class SpyreScheduler(_Planned):
             done = request.num_computed_tokens
             held = geometry.blocks_for(done)
         else:
-            hits, done, _ = self.kv_cache_manager.get_computed_blocks(request)
-            held = sum(block.ref_cnt > 0 for block in hits.blocks[0])  # the others leave the free pool too
+            hits = self._cached_blocks(request)
+            done = len(hits) * BLOCK
+            held = sum(block.ref_cnt > 0 for block in hits)  # the others leave the free pool too
         scored = request.sampling_params.prompt_logprobs is not None and not request.num_output_tokens
         blocks = geometry.blocks_for(request.num_tokens) - held
         priority = request.priority if self.scheduler_config.policy == "priority" else 0
         return Prompt(
             request.request_id, done, request.num_tokens, blocks, seated, request.arrival_time, priority, scored
         )
+
+    def _cached_blocks(self, request: Request) -> list[Any]:
+        """Only a look: `get_computed_blocks` would also send KV events for them."""
+        manager = self.kv_cache_manager
+        if not manager.prefix_cache_lookup_enabled(request):
+            return []
+        longest = request.get_max_cache_hit_length()
+        groups, *_ = manager.coordinator.find_longest_cache_hit(request.block_hashes, longest)
+        return groups[0]
 
     def _draft(self, request: Request) -> int:
         if self.deployment.speculation is None or request.use_structured_output:

@@ -19,7 +19,6 @@ MAX_STOP_CHARS = 4096
 MAX_BAD_WORDS_CHARS = 16384  # in all; they are tokenized on the event loop
 MAX_IMAGES = 16
 IMAGE_LIMITS = {"VLLM_MAX_IMAGE_PIXELS": 20_000_000, "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 4 * 25_000_000}
-PIXEL_CACHE_GB = 0.25
 
 _context = _vocab_size = sys.maxsize
 
@@ -36,12 +35,10 @@ def configure(config: VllmConfig) -> None:
 
 
 def _limit_images(config: MultiModalConfig) -> None:
-    """vLLM's defaults let one request take gigabytes: 999 images, 179 million pixels, and a cache of 4 GiB."""
+    """vLLM's defaults let one request take gigabytes: 999 images, and 179 million pixels."""
     for name, limit in IMAGE_LIMITS.items():
         os.environ.setdefault(name, str(limit))
     config.limit_per_prompt.setdefault("image", ImageDummyOptions(count=MAX_IMAGES))
-    if config.mm_processor_cache_gb == MultiModalConfig.mm_processor_cache_gb:
-        config.mm_processor_cache_gb = PIXEL_CACHE_GB
 
 
 def room_for_reply(prompt_len: int) -> int:
