@@ -45,10 +45,10 @@ test: lint ## Run lint, types and tests
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/smoke --ignore tests/matrix
 
 soak: install ## Send 20,000 requests to the simulated card, a third of them dropped (REQUESTS=)
-	$(BIN)/python -m tests.server.soak $(REQUESTS)
+	$(BIN)/python -m tests.load.soak $(REQUESTS)
 
 test-limits: install ## Time the heaviest requests beside a stream, under a memory cap (MODEL=)
-	$(BIN)/python -m tests.server.limits "$$MODEL"
+	$(BIN)/python -m tests.load.limits "$$MODEL"
 
 lock: install ## Remake requirements/lock.txt from requirements/*.in
 	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && \

@@ -5,7 +5,7 @@ import os
 from importlib.util import find_spec
 
 DISTRIBUTION = "vllm-spyre-distro"
-GUARD = "vllm_spyre.adapter.guard.Guard"  # the middleware that stands before every route
+GUARD = "vllm_spyre.adapter.server.guard.Guard"  # the middleware that stands before every route
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     # The engine shares the server's imports. The card's runtime is imported after the fork.
@@ -31,7 +31,7 @@ def prepare_environment() -> None:
 
 def register() -> str:
     """vLLM's platform entry point."""
-    from vllm_spyre.core import versions
+    from vllm_spyre.core.config import versions
 
     prepare_environment()
     versions.warn_outside_window()  # before an import of ours can fail on what has moved

@@ -9,8 +9,10 @@ from importlib.metadata import version
 from types import ModuleType
 
 from vllm_spyre import DISTRIBUTION, prepare_environment
-from vllm_spyre.core import command_line, machine, report, settings, signals
+from vllm_spyre.core import signals
+from vllm_spyre.core.config import command_line, machine, settings
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.startup import report
 
 USAGE = """\
 usage: vllm-spyre serve MODEL [flags]             serve a model through vLLM's OpenAI server
@@ -71,7 +73,7 @@ def _check(arguments: list[str]) -> int:
 
 def _import_commands() -> ModuleType:
     try:
-        return import_module("vllm_spyre.adapter.commands")
+        return import_module("vllm_spyre.adapter.startup.commands")
     except ValueError as error:  # vLLM reads some of its variables as it is imported
         raise Refusal(f"vLLM cannot be imported ({error}). Check the VLLM_* variables.") from None
 

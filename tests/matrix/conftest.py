@@ -15,9 +15,9 @@ from tests.support.engines import SMALL, cpu_engine
 
 # Slow imports, beyond those of an engine for text on the CPU.
 IMPORTS = (
-    "vllm_spyre.adapter.vision_models",
-    "vllm_spyre.adapter.pooling",
-    "vllm_spyre.device.encoder",
+    "vllm_spyre.adapter.models.vision_models",
+    "vllm_spyre.adapter.engine.pooling",
+    "vllm_spyre.device.models.encoder",
     "fms_mo.aiu_addons.fp8.fp8_linear",
 )
 

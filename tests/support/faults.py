@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from vllm_spyre.core.planner import Plan, Planner
+from vllm_spyre.core.scheduling.planner import Plan, Planner
 
 
 class Stall(LogitsProcessor):

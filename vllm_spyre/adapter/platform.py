@@ -66,19 +66,19 @@ class SpyrePlatform(Platform):
     @classmethod
     def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
         """All else was decided before the config was made: see `startup`."""
-        from vllm_spyre.adapter import validation
+        from vllm_spyre.adapter.inputs import validation
 
         if vllm_config.model_config is not None:
             validation.configure(vllm_config)
 
     def get_max_output_tokens(self, prompt_len: int) -> int:
-        from vllm_spyre.adapter import validation
+        from vllm_spyre.adapter.inputs import validation
 
         return validation.room_for_reply(prompt_len)
 
     @classmethod
     def validate_request(cls, processed_inputs: "EngineInput", params: "SamplingParams | PoolingParams") -> None:
-        from vllm_spyre.adapter import validation
+        from vllm_spyre.adapter.inputs import validation
 
         validation.validate(processed_inputs, params)
 
@@ -86,8 +86,9 @@ class SpyrePlatform(Platform):
 def install() -> None:
     from vllm.platforms import current_platform
 
-    from vllm_spyre.adapter import models, shims
+    from vllm_spyre.adapter import shims
+    from vllm_spyre.adapter.models import registry
 
     if isinstance(current_platform, SpyrePlatform):
         shims.apply()
-        models.register()
+        registry.register()

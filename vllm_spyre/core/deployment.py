@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from vllm_spyre.core.drafts import Speculation
-from vllm_spyre.core.geometry import compiled_context
-from vllm_spyre.core.limits import Limits, PoolLimits
-from vllm_spyre.core.settings import COMPILE_ONLY, CPU, Settings
+from vllm_spyre.core.config.settings import COMPILE_ONLY, CPU, Settings
+from vllm_spyre.core.scheduling.drafts import Speculation
+from vllm_spyre.core.scheduling.geometry import compiled_max_len
+from vllm_spyre.core.scheduling.limits import Limits, PoolLimits
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Deployment:
     settings: Settings
     speculation: Speculation | None = None
     env: dict[str, str] = field(default_factory=dict)  # of the known set-up
-    board: str | None = None  # the file in which the engine reports its steps
+    counters: str | None = None  # the file in which the engine reports its steps
 
     @property
     def on_card(self) -> bool:
@@ -56,9 +56,9 @@ class Deployment:
         return variables | {
             "COMPILATION_MODE": "offline_decoder",
             "FLEX_OVERWRITE_NMB_FRAME": "true",
-            "VLLM_DT_MAX_CONTEXT_LEN": str(compiled_context(limits)),
-            "VLLM_DT_MAX_BATCH_SIZE": str(max(limits.seats, 2)),
-            "VLLM_DT_MAX_BATCH_TKV_LIMIT": str(limits.volume),
+            "VLLM_DT_MAX_CONTEXT_LEN": str(compiled_max_len(limits)),
+            "VLLM_DT_MAX_BATCH_SIZE": str(max(limits.max_num_seqs, 2)),
+            "VLLM_DT_MAX_BATCH_TKV_LIMIT": str(limits.max_batch_context),
             "VLLM_DT_CHUNK_LEN": str(limits.chunk),
         }
 

@@ -9,15 +9,15 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from vllm_spyre.core import cpu_variables
 from vllm_spyre.core.deployment import Deployment
+from vllm_spyre.device.cpu import variables
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "DT_PARALLEL_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def start(deployment: Deployment, rank: int, rendezvous: str) -> None:
     threads = deployment.threads
-    bindings = () if deployment.on_card else cpu_variables.read(os.environ).cpu_ids
+    bindings = () if deployment.on_card else variables.read(os.environ).cpu_ids
     if bindings:
         os.sched_setaffinity(0, bindings[rank])  # torch's threads start later, and inherit it
         threads = len(bindings[rank])

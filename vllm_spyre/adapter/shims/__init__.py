@@ -9,7 +9,7 @@ from importlib.resources import files
 
 from packaging.version import Version
 
-from vllm_spyre.core import versions
+from vllm_spyre.core.config import versions
 
 
 @dataclass(frozen=True)

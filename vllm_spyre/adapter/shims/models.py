@@ -80,7 +80,7 @@ def apply_prompts() -> None:
     from vllm.entrypoints.pooling.base.io_processor import PoolingIOProcessor
     from vllm.entrypoints.pooling.embed.io_processor import EmbedIOProcessor
 
-    from vllm_spyre.adapter import pooling_inputs
+    from vllm_spyre.adapter.inputs import pooling_inputs
 
     PoolingIOProcessor.render = partialmethod(pooling_inputs.render, PoolingIOProcessor.render)
     EmbedIOProcessor.get_request_factory_online = partialmethod(
@@ -97,7 +97,7 @@ def keep_empty_documents() -> None:
     """vLLM tokenizes one pair at a time, and transformers then takes an empty document for none: a [SEP] is lost."""
     from vllm.entrypoints.pooling.scoring.io_processor import CrossEncoderIOProcessor
 
-    from vllm_spyre.adapter.pooling_inputs import PairTokenizer
+    from vllm_spyre.adapter.inputs.pooling_inputs import PairTokenizer
 
     upstream = CrossEncoderIOProcessor.__init__
 
@@ -117,7 +117,7 @@ def load_images_once() -> None:
     """vLLM gives mistral-common a chat as it came, which opens each image again, with none of vLLM's restrictions."""
     from vllm.renderers.mistral import MistralRenderer
 
-    from vllm_spyre.adapter import mistral_chat
+    from vllm_spyre.adapter.inputs import mistral_chat
 
     MistralRenderer.render_messages = partialmethod(mistral_chat.render, MistralRenderer.render_messages)
     MistralRenderer.render_messages_async = partialmethod(

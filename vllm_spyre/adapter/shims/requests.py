@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-from vllm_spyre.adapter import allowance
+from vllm_spyre.adapter.inputs import allowance
 from vllm_spyre.adapter.shims import shim, vllm_source
 
 SERVER_MODULE = "vllm.entrypoints.launchers.app"
@@ -30,7 +30,7 @@ def tokenize_excerpts() -> None:
     """vLLM gives the tokenizer up to the context x the longest token, or a whole document that is to be truncated."""
     from vllm.renderers import BaseRenderer
 
-    from vllm_spyre.adapter import tokenizing
+    from vllm_spyre.adapter.inputs import tokenizing
 
     _around(BaseRenderer, "_tokenize_text_prompt")(tokenizing.tokenize_excerpt)
 
@@ -40,7 +40,7 @@ def bound_scoring() -> None:
     """A pair that is truncated takes quadratic memory, and `max_tokens_per_doc` tokenizes all of a document."""
     from vllm.entrypoints.pooling.scoring import io_processor
 
-    from vllm_spyre.adapter import tokenizing
+    from vllm_spyre.adapter.inputs import tokenizing
 
     @_around(io_processor.CrossEncoderIOProcessor, "__init__")
     def init(upstream: Callable, self: Any, *args: Any, **kwargs: Any) -> None:
@@ -58,7 +58,7 @@ def bound_structured_outputs() -> None:
     """vLLM parses a grammar of any size before it calls the platform's check, and tries XGrammar first."""
     from vllm.sampling_params import SamplingParams
 
-    from vllm_spyre.adapter import structured
+    from vllm_spyre.adapter.inputs import structured
 
     @_around(SamplingParams, "_validate_structured_outputs")
     def validate(upstream: Callable, self: SamplingParams, model: Any, config: Any, tokenizer: Any) -> None:
@@ -91,7 +91,7 @@ def check_every_route() -> None:
     from pydantic import TypeAdapter
     from pydantic_core import SchemaValidator
 
-    from vllm_spyre.adapter import intake
+    from vllm_spyre.adapter.server import intake
 
     plain_init = TypeAdapter.__init__
 

@@ -9,8 +9,9 @@ from vllm.engine.arg_utils import AsyncEngineArgs, EngineArgs
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from vllm_spyre.adapter.shims import shim, vllm_source
-from vllm_spyre.core import report, signals
+from vllm_spyre.core import signals
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.startup import report
 
 # What `python -m` runs, and the subcommand that it stands for.
 MODULES = {
@@ -33,9 +34,9 @@ def decide_before_config() -> None:
 
     @wraps(EngineArgs.create_engine_config)
     def create_engine_config(self: EngineArgs, usage_context: Any = None, headless: bool = False) -> Any:
-        from vllm_spyre.adapter import startup
+        from vllm_spyre.adapter.startup import pipeline
 
-        return startup.create_engine_config(self, usage_context)
+        return pipeline.create_engine_config(self, usage_context)
 
     EngineArgs.create_engine_config = create_engine_config
 
@@ -68,7 +69,7 @@ def _command(parser: FlexibleArgumentParser) -> str | None:
 
 
 def _accept(parser: FlexibleArgumentParser, command: str) -> Namespace:
-    from vllm_spyre.adapter import arguments, commands
+    from vllm_spyre.adapter.startup import arguments, commands
 
     parsed = arguments.parse(parser, sys.argv[1:])
     if command == "serve":

@@ -1,0 +1,197 @@
+"""Carry out our plans through vLLM's scheduler, whose queues, blocks and stop rules stay its own.
+
+Two levers do it: `_clip_prefill_chunk_end` gives each request its tokens or none, and `max_num_active_reqs` ends the
+walk along the waiting queue once the plan is admitted.
+"""
+
+import time
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine import FinishReason
+from vllm.v1.request import Request, RequestStatus
+
+from vllm_spyre.adapter.engine.images import Images
+from vllm_spyre.adapter.engine.outputs import StepOutput, rejection
+from vllm_spyre.adapter.startup.config import deployment_of
+from vllm_spyre.core.counters import Counters
+from vllm_spyre.core.scheduling import geometry, packing
+from vllm_spyre.core.scheduling.drafts import Drafter
+from vllm_spyre.core.scheduling.limits import BLOCK, Limits, PoolLimits
+from vllm_spyre.core.scheduling.planner import Planner, Prompt, Row
+
+WINDOW = 32  # waiting requests that a plan looks at, so that its cost does not grow with the queue
+POOLING_WINDOW = 256
+
+
+class _Planned(Scheduler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.deployment = deployment_of(self.vllm_config)
+        self.counters = Counters(self.deployment.counters)
+        self._tokens: dict[str, int] = {}
+
+    def _carry_out(self, tokens: dict[str, int], admitted: int) -> SchedulerOutput:
+        self._tokens = tokens
+        self.max_num_active_reqs = len(self.running) + self.num_waiting_for_streaming_input + admitted
+        return super().schedule()
+
+    def _get_local_prefix_cache_hit(self, request: Request, *args: Any) -> Any:
+        if request.request_id not in self._tokens:  # it is passed over, and a look-up would send KV events
+            return self.kv_cache_manager.empty_kv_cache_blocks, 0, 0, False
+        return super()._get_local_prefix_cache_hit(request, *args)
+
+    def _clip_prefill_chunk_end(self, request: Request, num_computed_tokens: int, num_new_tokens: int) -> int:
+        return min(self._tokens.get(request.request_id, 0), num_new_tokens)
+
+    def update_from_output(self, scheduler_output: SchedulerOutput, model_runner_output: StepOutput) -> Any:
+        # vLLM ends the requests in this table with an error, and no others.
+        self.grammar_compile_error_reqs.update(model_runner_output.failures)
+        outputs = super().update_from_output(scheduler_output, model_runner_output)
+        if scheduler_output.total_num_scheduled_tokens or not self.has_unfinished_requests() or self._preparing():
+            self.counters.advance()
+        return outputs
+
+    def _preparing(self) -> bool:
+        """Whether the engine has nothing to run because it waits for work beside its loop."""
+        return False
+
+
+class PoolingScheduler(_Planned):
+    def schedule(self, throttle_prefills: bool = False) -> SchedulerOutput:
+        limits = self.deployment.limits
+        assert isinstance(limits, PoolLimits)
+        waiting: list[Request] = list(islice(self.waiting, POOLING_WINDOW))
+        chosen = packing.pack(limits, [request.num_tokens for request in waiting]) if waiting else []
+        return self._carry_out({waiting[i].request_id: waiting[i].num_tokens for i in chosen}, len(chosen))
+
+
+class SpyreScheduler(_Planned):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        assert isinstance(self.deployment.limits, Limits)
+        self.limits = self.deployment.limits
+        settings = self.deployment.settings
+        self.planner = Planner(self.limits, settings.prefill_switching, settings.cp_interleave_steps)
+        self.images = Images(self.vllm_config) if self.vllm_config.model_config.supports_multimodal_inputs else None
+        self.max_num_encoder_input_tokens = self.limits.max_num_seqs * self.limits.max_model_len  # images come encoded
+        self._served: dict[str, float] = {}
+        self._drafters: dict[str, Drafter] = {}
+
+    def schedule(self, throttle_prefills: bool = False) -> SchedulerOutput:
+        now = time.monotonic()
+        self._served.update(dict.fromkeys(self._tokens, now))
+        for request_id in self.finished_req_ids:
+            self._forget(request_id)
+
+        rows, prompts = [], []
+        for request in self.running:
+            if geometry.is_decoding(request.num_computed_tokens, request.num_tokens, request.num_prompt_tokens):
+                rows.append(
+                    Row(request.request_id, request.num_tokens, self._served[request.request_id], self._draft(request))
+                )
+            else:
+                prompts.append(self._prompt(request, running=True))
+        if len(self.running) < self.limits.max_num_seqs:
+            prompts += (self._prompt(request, running=False) for request in self._ready())
+        plan = self.planner.plan(prompts, rows, self.kv_cache_manager.block_pool.get_num_free_blocks(), now)
+
+        tokens = dict(plan.rows)
+        if prompt := plan.prompt:
+            tokens[prompt.id] = geometry.chunk_end(self.limits, prompt.done, prompt.length, prompt.scored) - prompt.done
+        self.counters.add("switches", plan.switched)
+        # vLLM would pad a one-token prefill with drafts, to suit its own graphs.
+        self.num_spec_tokens = 0
+        output = self._carry_out(tokens, admitted=int(prompt is not None and not prompt.running))
+        self.num_spec_tokens = self.vllm_config.num_scheduled_spec_tokens
+        self._send_latest_tokens(output)
+        return output
+
+    def update_from_output(self, scheduler_output: SchedulerOutput, model_runner_output: StepOutput) -> Any:
+        by_client = super().update_from_output(scheduler_output, model_runner_output)
+        if scheduler_output.has_structured_output_requests:
+            # When a grammar reaches its back end's limits, vLLM gives no cause, which makes a 500.
+            for output in chain.from_iterable(batch.outputs for batch in by_client.values()):
+                if output.finish_reason == FinishReason.ERROR and output.error is None:
+                    output.error = rejection("structured_outputs is too complex to follow. Simplify it.")
+        return by_client
+
+    def _handle_stopped_request(self, request: Request) -> bool:
+        """Between two inputs, a streaming request holds nothing. It comes back as new, with its prefix hit."""
+        finished = super()._handle_stopped_request(request)
+        if not finished:
+            self._free_request_blocks(request)
+            self.encoder_cache_manager.free(request)
+            request.num_computed_tokens = 0
+            self.reset_preempted_req_ids.add(request.request_id)  # the workers release it
+            self._forget(request.request_id)
+        return finished
+
+    def _preparing(self) -> bool:
+        if self.running:
+            return False
+        encoding = self.images is not None and self.images.busy()
+        return encoding or any(map(_compiling, self.waiting))
+
+    def _ready(self) -> Iterator[Request]:
+        """The first waiting requests whose grammar is compiled and whose images are encoded."""
+        with_input = (request for request in self.waiting if request.status != RequestStatus.WAITING_FOR_STREAMING_REQ)
+        compiled = (request for request in with_input if not _compiling(request))
+        for request in islice(compiled, WINDOW):
+            if not self.images or self.images.ready(request, self.grammar_compile_error_reqs):
+                yield request
+
+    def _prompt(self, request: Request, running: bool) -> Prompt:
+        if running:
+            done = request.num_computed_tokens
+            held = geometry.blocks_for(done)
+        else:
+            hits = self._cached_blocks(request)
+            done = len(hits) * BLOCK
+            held = sum(block.ref_cnt > 0 for block in hits)  # the others leave the free pool too
+        scored = request.sampling_params.prompt_logprobs is not None and not request.num_output_tokens
+        blocks = geometry.blocks_for(request.num_tokens) - held
+        priority = request.priority if self.scheduler_config.policy == "priority" else 0
+        return Prompt(
+            request.request_id, done, request.num_tokens, blocks, running, request.arrival_time, priority, scored
+        )
+
+    def _cached_blocks(self, request: Request) -> list[Any]:
+        """Only a look: `get_computed_blocks` would also send KV events for them."""
+        manager = self.kv_cache_manager
+        if not manager.prefix_cache_lookup_enabled(request):
+            return []
+        longest = request.get_max_cache_hit_length()
+        groups, *_ = manager.coordinator.find_longest_cache_hit(request.block_hashes, longest)
+        return groups[0]
+
+    def _draft(self, request: Request) -> int:
+        if self.deployment.speculation is None or request.use_structured_output:
+            return 0
+        if request.request_id not in self._drafters:
+            self._drafters[request.request_id] = Drafter(self.deployment.speculation)
+        room = min(request.max_tokens - request.num_output_tokens, self.limits.max_model_len - request.num_tokens) - 1
+        request.spec_token_ids = self._drafters[request.request_id].draft(request.all_token_ids)[:room]
+        return len(request.spec_token_ids)
+
+    def _send_latest_tokens(self, output: SchedulerOutput) -> None:
+        """Every rank learns what was sampled from here, so only one has to sample."""
+        cached = output.scheduled_cached_reqs
+        for request_id, stored in zip(cached.req_ids, cached.num_computed_tokens):
+            request: Request = self.requests[request_id]
+            decoding = geometry.is_decoding(stored, request.num_tokens, request.num_prompt_tokens)
+            cached.new_token_ids.append([request.all_token_ids[stored]] if decoding else [])
+
+    def _forget(self, request_id: str) -> None:
+        self._served.pop(request_id, None)
+        self._drafters.pop(request_id, None)
+        if self.images:
+            self.images.forget(request_id)
+
+
+def _compiling(request: Request) -> bool:
+    structured = request.structured_output_request
+    return structured is not None and structured.grammar is None

@@ -1,0 +1,114 @@
+"""A rank's life cycle, under the names by which vLLM calls it."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from vllm.v1.core.sched.output import GrammarOutput, SchedulerOutput
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheLayerConfig
+from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
+
+from vllm_spyre.adapter.engine.outputs import StepOutput
+from vllm_spyre.adapter.startup.config import deployment_of
+from vllm_spyre.core import signals
+from vllm_spyre.core.counters import Counters, Stopwatch
+from vllm_spyre.core.scheduling.limits import BLOCK, Limits, PoolLimits
+from vllm_spyre.device import memory, ranks
+from vllm_spyre.device.cpu.threads import Threads
+
+if TYPE_CHECKING:
+    from vllm_spyre.adapter.engine.generate import Generation
+    from vllm_spyre.adapter.engine.pooling import Pooling
+
+# vLLM counts blocks, and we own their memory. It is told of one layer with the smallest page.
+NOMINAL_LAYER = AttentionSpec(block_size=BLOCK, num_kv_heads=1, head_size=1, dtype=torch.float16)
+
+
+class SpyreWorker(WorkerBase):
+    runner: "Generation | Pooling"
+
+    def init_device(self) -> None:
+        signals.die_with_parent()
+        self.deployment = deployment_of(self.vllm_config)
+        self.counters = Counters(self.deployment.counters if self.rank == 0 else None)
+        ranks.start(self.deployment, self.rank, self.distributed_init_method)
+        self.threads = Threads(adapt=not self.deployment.on_card and self.deployment.settings.update_thread_config)
+        np.random.seed(self.model_config.seed % 2**32)  # requests with no seed draw one from here
+
+    def load_model(self, *, load_dummy_weights: bool = False) -> None:
+        limits = self.deployment.limits
+        with ranks.turn(self.deployment.settings.max_load_processes):
+            self.runner = self._generation(limits) if isinstance(limits, Limits) else self._pooling(limits)
+
+    def _generation(self, limits: Limits) -> "Generation":
+        from vllm_spyre.adapter.engine.generate import Generation
+        from vllm_spyre.device.cpu.decoder import CpuDecoder
+        from vllm_spyre.device.models.loader import load_decoder
+        from vllm_spyre.device.sendnn.decoder import CardDecoder
+
+        model = load_decoder(self.deployment, self.model_config.hf_config)
+        decoder = (
+            CardDecoder(model, self.deployment, limits)
+            if self.deployment.on_card
+            else CpuDecoder(
+                model, self.model_config.hf_text_config, self.model_config.dtype, limits, self.counters.beat
+            )
+        )
+        return Generation(self.vllm_config, decoder, limits, Stopwatch(self.counters), samples=self.rank == 0)
+
+    def _pooling(self, limits: PoolLimits) -> "Pooling":
+        from vllm_spyre.adapter.engine.pooling import Pooling
+        from vllm_spyre.device.models.encoder import Encoder
+
+        encoder = Encoder(self.deployment, self.model_config.hf_config, limits, self.counters.beat)
+        return Pooling(self.vllm_config, encoder, Stopwatch(self.counters))
+
+    def get_kv_cache_layer_configs(self) -> dict[str, KVCacheLayerConfig]:
+        if isinstance(self.deployment.limits, PoolLimits):
+            return {}
+        return {"layers.0.attention": FullAttentionManager.layer_config(NOMINAL_LAYER)}
+
+    def get_supported_kv_cache_layouts(self) -> list[str]:
+        return ["LBNHC"]
+
+    def determine_available_memory(self) -> int:
+        return self.cache_config.num_gpu_blocks_override * NOMINAL_LAYER.page_size_bytes
+
+    def initialize_from_config(self, kv_cache_config: KVCacheConfig) -> None:
+        """The decoder holds its own cache."""
+
+    def compile_or_warm_up_model(self) -> CompilationTimes:
+        began = time.perf_counter()
+        self.runner.warm_up()
+        memory.settle()
+        self.counters.beat()
+        return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
+
+    def get_supported_tasks(self) -> tuple[str, ...]:
+        return tuple(self.runner.tasks)
+
+    def execute_model(self, scheduler_output: SchedulerOutput) -> StepOutput | None:
+        self.counters.step()
+        self.threads.adapt()
+        return self.runner.execute(scheduler_output)
+
+    def sample_tokens(self, grammar_output: GrammarOutput | None) -> StepOutput:
+        return self.runner.sample(grammar_output)  # type: ignore[union-attr]
+
+    def take_draft_token_ids(self) -> None:
+        """The scheduler makes the drafts."""
+
+    def check_health(self) -> None:
+        self.counters.beat()
+
+    def reset_encoder_cache(self) -> None:
+        """Encoded images stay with their request."""
+
+    def profile(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError("vLLM's profilers are not supported. See the spyre_* metrics.")
+
+    def shutdown(self) -> None:
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()

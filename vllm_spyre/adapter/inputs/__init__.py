@@ -1,0 +1,1 @@
+"""A request on its way from a route to the engine."""

@@ -1,0 +1,58 @@
+"""What one HTTP request may use, over all of its prompts and choices. vLLM sees only one prompt at a time."""
+
+import asyncio
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+MAX_TOKENS = 2**21  # of prompts, counted once for each choice
+STREAM_FACTOR = 8  # a stream sends its logprobs as they come, so only their memory limits them
+
+
+@dataclass(eq=False)
+class Allowance:
+    max_logprobs: int  # a reply is built in one piece, on the event loop
+    choices: int = 1
+    sequences: int = 1
+    tokens: int = 0
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # its prompts go to the engine one at a time
+
+    def add_prompt(self, length: int) -> None:
+        self.tokens += length * self.choices
+        self.check_tokens()
+
+    def check_tokens(self) -> None:
+        if self.tokens > MAX_TOKENS:
+            message = f"The prompts have over {MAX_TOKENS} tokens, counted once for each choice. Split the request."
+            raise VLLMValidationError(message, parameter="prompt")
+
+    def fit_logprobs(self, params: SamplingParams, prompt_len: int, max_model_len: int) -> None:
+        """Each sequence has an equal share. A reply that was given no length of its own ends where that does."""
+        if params.prompt_logprobs is not None:
+            limit = max(self.max_logprobs, 2 * max_model_len)  # a full context can always be scored
+            if prompt_len * (params.prompt_logprobs + 1) * self.sequences > limit:
+                raise _too_many_logprobs(limit)
+        if params.num_logprobs is None:
+            return
+        limit = self.max_logprobs * (STREAM_FACTOR if params.output_kind == RequestOutputKind.DELTA else 1)
+        most_tokens = limit // (self.sequences * (params.num_logprobs + 1))
+        max_tokens = params.max_tokens or max_model_len - prompt_len
+        if max_tokens <= most_tokens:
+            return
+        unbounded = prompt_len + max_tokens >= max_model_len
+        if not unbounded or most_tokens < max(params.min_tokens, 1):
+            raise _too_many_logprobs(limit)
+        params.max_tokens = most_tokens
+
+
+def _too_many_logprobs(limit: int) -> VLLMValidationError:
+    return VLLMValidationError(
+        f"The reply could have over {limit} logprobs (VLLM_SPYRE_MAX_REPLY_LOGPROBS). "
+        "Lower max_tokens or logprobs, or split the request.",
+        parameter="logprobs",
+    )
+
+
+current: ContextVar[Allowance | None] = ContextVar("allowance", default=None)  # None under `LLM`

@@ -1,0 +1,79 @@
+"""Refuse a request before the engine sees it."""
+
+import math
+import os
+import sys
+from typing import Any
+
+from vllm.config import VllmConfig
+from vllm.config.multimodal import ImageDummyOptions, MultiModalConfig
+from vllm.exceptions import VLLMValidationError
+from vllm.inputs import EngineInput
+from vllm.pooling_params import PoolingParams
+from vllm.sampling_params import SamplingParams
+
+from vllm_spyre.adapter.inputs import allowance
+from vllm_spyre.adapter.shims import requests
+
+MAX_STOP_CHARS = 4096
+MAX_BAD_WORDS_CHARS = 16384  # in all; they are tokenized on the event loop
+MAX_IMAGES = 16
+IMAGE_LIMITS = {"VLLM_MAX_IMAGE_PIXELS": 20_000_000, "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 4 * 25_000_000}
+
+_max_model_len = _vocab_size = sys.maxsize
+
+
+def configure(config: VllmConfig) -> None:
+    """vLLM's hooks for a request are given no config."""
+    global _max_model_len, _vocab_size
+    model = config.model_config
+    _max_model_len, _vocab_size = model.max_model_len, model.get_vocab_size()
+    if model.multimodal_config is not None:
+        _limit_images(model.multimodal_config)
+    if requests.SERVER_MODULE in sys.modules:
+        requests.check_every_route()
+
+
+def _limit_images(config: MultiModalConfig) -> None:
+    """vLLM's defaults let one request take gigabytes: 999 images, and 179 million pixels."""
+    for name, limit in IMAGE_LIMITS.items():
+        os.environ.setdefault(name, str(limit))
+    config.limit_per_prompt.setdefault("image", ImageDummyOptions(count=MAX_IMAGES))
+
+
+def room_for_reply(prompt_len: int) -> int:
+    if prompt_len >= _max_model_len:  # vLLM would blame a max_tokens of 0, which nobody sent
+        message = f"The prompt's {prompt_len} tokens leave no room for a reply in the context of {_max_model_len}."
+        raise VLLMValidationError(message, parameter="prompt")
+    return _max_model_len - prompt_len
+
+
+def validate(inputs: EngineInput, params: SamplingParams | PoolingParams) -> None:
+    prompt = inputs.get("prompt_token_ids") or ()
+    # vLLM lets a vision model's prompt have any id that the tokenizer knows. Ours embed them all.
+    if (largest := max(prompt, default=0)) >= _vocab_size:
+        raise VLLMValidationError(f"Token id {largest} is out of vocabulary.", parameter="prompt")
+    if not isinstance(params, SamplingParams):
+        return
+    for name, fault in _faults(params).items():
+        if fault:
+            raise VLLMValidationError(f"{name} {fault}.", parameter=name)
+    if own := allowance.current.get():
+        own.fit_logprobs(params, len(prompt), _max_model_len)
+    if params.prompt_logprobs is not None:
+        params.skip_reading_prefix_cache = True  # the cache holds no logits
+
+
+def _faults(params: SamplingParams) -> dict[str, Any]:
+    """What vLLM lets through, and could only fail on or spend long on."""
+    longest_stop = max(map(len, params.stop or ()), default=0)
+    bad_words_length = sum(map(len, params.bad_words or ()))
+    return {
+        "stop": longest_stop > MAX_STOP_CHARS and f"may have {MAX_STOP_CHARS} characters in a string",
+        "bad_words": bad_words_length > MAX_BAD_WORDS_CHARS and f"may have {MAX_BAD_WORDS_CHARS} characters in all",
+        "seed": not -(2**63) <= (params.seed or 0) < 2**63 and "must fit 64 bits",
+        "repetition_penalty": not 1e-6 <= params.repetition_penalty <= 1e6 and "must be between 1e-6 and 1e6",
+        "logit_bias": not all(map(math.isfinite, (params.logit_bias or {}).values())) and "must be finite",
+        "prompt_logprob_token_ids": params.prompt_logprob_token_ids is not None and "is not supported",
+        "prompt_logprob_start": params.prompt_logprob_start and "is not supported",
+    }

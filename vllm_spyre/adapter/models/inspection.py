@@ -1,0 +1,125 @@
+"""What a model's files say of it, and whether we can compute that. No weights are loaded."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from vllm.config import ModelConfig
+from vllm.engine.arg_utils import EngineArgs
+
+from vllm_spyre.adapter.models import pooling_setup, registry, source, tokenizer
+from vllm_spyre.core.config.settings import Settings
+from vllm_spyre.core.deployment import Deployment
+from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.models import checkpoint, families
+from vllm_spyre.core.models.chain import Chain
+from vllm_spyre.core.startup import report
+from vllm_spyre.core.startup.report import Finding
+from vllm_spyre.device.models import encoder_weights, loader
+
+FP8_INSTALL = "pip install --no-deps fms-model-optimizer==0.8.7 torchao==0.11.0 && pip install pandas pkginfo"
+
+
+@dataclass(frozen=True)
+class Model:
+    files: source.Source
+    architecture: str
+    config: ModelConfig
+    text: families.Config  # the language model's part of config.json
+    chain: Chain | None  # of a pooling model
+    fp8: bool
+    stored_dtype: str
+    engine_args: dict[str, Any] = field(default_factory=dict)  # vLLM's arguments that the files decide
+
+    @property
+    def folder(self) -> Path:
+        return self.files.folder
+
+    @property
+    def pooling(self) -> bool:
+        return self.chain is not None
+
+
+def inspect(args: EngineArgs, settings: Settings) -> Model:
+    files = source.locate(args, settings)
+    raw = checkpoint.read_json(files.folder / "config.json")
+    if raw.get("transformers_weights") not in (None, checkpoint.WHOLE, checkpoint.INDEX):
+        raise Refusal(f"config.json names its weights in transformers_weights. Call them {checkpoint.WHOLE} instead.")
+    overridden = raw | args.hf_overrides if isinstance(args.hf_overrides, dict) else raw
+    headless = pooling_setup.without_head(args, files.folder, overridden)
+    name = families.architecture(overridden | headless)
+    fp8 = families.is_fp8(raw)
+    if fp8 and not (find_spec("fms_mo") and find_spec("torchao")):
+        raise Refusal(f"An FP8 model needs fms-model-optimizer: {FP8_INSTALL}")
+    registry.load(name)
+
+    decided = {"model": files.model} | tokenizer.engine_args(args, files) | _hf_overrides(args, headless)
+    config = _model_config(args, decided)
+    text = families.text_config(config.hf_config.to_dict())
+    chain = None
+    if config.runner_type == "pooling":
+        chain = pooling_setup.read(args, files.folder, name, text, fp8)
+        width = {"embedding_size": chain.width} if chain.modes else {}  # the bound on a request's `dimensions`
+        decided |= pooling_setup.engine_args(args, chain) | _hf_overrides(args, headless | width)
+        config = _model_config(args, decided)
+        pooling_setup.prepare_inputs(args, files.folder, chain, config, tokenizer.load(config, files))
+    else:
+        families.generator(config.hf_config.to_dict())
+        tokenizer.load(config, files)
+    if name in families.VISION:
+        tokenizer.check_image_processor(config)
+    stored_dtype = str(raw.get("dtype") or raw.get("torch_dtype") or text.get("dtype") or "float32")
+    return Model(files, name, config, text, chain, fp8, stored_dtype, decided)
+
+
+def check_weights(args: EngineArgs, deployment: Deployment, model: Model, download: bool) -> list[Finding]:
+    if deployment.random_weights:
+        return []
+    steps = [step for step in model.chain.steps if step.shapes()] if model.chain else []
+    modules = [step.path for step in steps]
+    source.require_weights(model.files, modules)
+    if model.files.on_hub:
+        if not download:
+            return [Finding("weights", "unknown", "They are on the hub, and were not downloaded.")]
+        source.fetch_weights(args, model.files, modules)
+    found = checkpoint.weights(model.folder)
+    if model.pooling:
+        encoder_weights.verify(model.folder, model.config.hf_config, steps)
+    else:
+        loader.verify(deployment, model.config.hf_config)
+    return [Finding("weights", "ok", f"{len(found)} tensors, in whole files.")]
+
+
+def _hf_overrides(args: EngineArgs, ours: dict[str, Any]) -> dict[str, Any]:
+    """The argument that applies the user's overrides of config.json, and then ours."""
+    if not ours:
+        return {}
+    if callable(args.hf_overrides):
+        return {"hf_overrides": partial(_override, args.hf_overrides, ours)}
+    return {"hf_overrides": {**args.hf_overrides, **ours}}
+
+
+def _override(theirs: Callable[[Any], Any], ours: dict[str, Any], config: Any) -> Any:
+    config = theirs(config)
+    config.update(ours)
+    return config
+
+
+def _model_config(args: EngineArgs, decided: dict[str, Any]) -> ModelConfig:
+    probe = copy.copy(args)
+    vars(probe).update(decided)
+    probe.max_model_len, probe.dtype, probe.config_format = None, "float32", "hf"
+    probe.pooler_config = copy.copy(probe.pooler_config)  # vLLM fills it in
+    try:
+        return probe.create_model_config()
+    except ValidationError as error:  # of a flag, or of a field of config.json
+        raise Refusal(f"The config of {args.model} is not usable: {report.cause(error)}") from None
+    except Exception as error:  # transformers and vLLM raise many kinds for a config that they cannot read
+        raise Refusal(
+            f"The config of {args.model} is not usable: {source.first_line(error)}. {families.SUPPORTED}"
+        ) from None

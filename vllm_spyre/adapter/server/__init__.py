@@ -1,0 +1,1 @@
+"""What stands around vLLM's HTTP routes."""

@@ -1,0 +1,45 @@
+"""The board's counters, as Prometheus metrics."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from vllm_spyre.core.config import versions
+from vllm_spyre.core.counters import BOUNDS, KINDS, Counters
+from vllm_spyre.core.deployment import Deployment
+
+
+class CountersCollector(Collector):
+    def __init__(self, counters: Counters, deployment: Deployment) -> None:
+        self._counters = counters
+        self._build = {"backend": deployment.backend} | versions.installed()
+        self._switching = deployment.settings.prefill_switching
+
+    def collect(self) -> Iterator[Metric]:
+        counters = self._counters
+        info = GaugeMetricFamily("spyre_build_info", "The back end and the versions.", labels=list(self._build))
+        info.add_metric(list(self._build.values()), 1)
+        steps = HistogramMetricFamily("spyre_step_seconds", "Time of one call to the device.", labels=["kind"])
+        host = HistogramMetricFamily("spyre_host_seconds", "Time between calls to the device, while work waits.")
+        slots = CounterMetricFamily("spyre_slots", "Tokens computed, or cache slots read by decodes.", labels=["kind"])
+        padding = CounterMetricFamily(
+            "spyre_padding_slots", "The part of spyre_slots that is padding.", labels=["kind"]
+        )
+        self._fill(host, [], "host")
+        for kind in KINDS:
+            self._fill(steps, [kind], kind)
+            slots.add_metric([kind], counters[f"{kind}.slots"])
+            padding.add_metric([kind], counters[f"{kind}.padding"])
+        yield from (info, steps, host, slots, padding)
+        busy = sum(counters.histogram(kind).total for kind in KINDS)
+        yield CounterMetricFamily("spyre_device_busy_seconds", "Its rate is the share of time that is busy.", busy)
+        yield CounterMetricFamily(
+            "spyre_prefill_switches", "Chunks that went ahead of a half-done prompt.", counters["switches"]
+        )
+        yield GaugeMetricFamily("spyre_prefill_switching", "1 if that is allowed.", int(self._switching))
+
+    def _fill(self, family: HistogramMetricFamily, labels: list[str], kind: str) -> None:
+        counts, total = self._counters.histogram(kind)
+        family.add_metric(labels, list(zip(map(floatToGoString, BOUNDS), counts)), total)

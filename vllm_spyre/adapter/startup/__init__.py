@@ -1,0 +1,1 @@
+"""From vLLM's arguments to its config. `pipeline.py` has the whole line."""

@@ -1,0 +1,125 @@
+"""Between vLLM's arguments and config, and our facts and Deployment. The Deployment travels inside the config."""
+
+import copy
+import inspect
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from vllm.config import ModelConfig, ParallelConfig, VllmConfig
+from vllm.engine.arg_utils import EngineArgs
+from vllm.usage.usage_lib import UsageContext
+
+from vllm_spyre.core.deployment import Deployment
+from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.scheduling.drafts import Speculation
+from vllm_spyre.core.scheduling.limits import BLOCK, Limits
+from vllm_spyre.core.startup.facts import Flags
+
+KEY = "spyre"  # in vLLM's additional_config
+NO_DOMAIN = "no-domain-is-allowed.invalid"  # vLLM reads an empty list as "any"
+
+
+def deployment_of(config: VllmConfig) -> Deployment:
+    return Deployment.load(config.additional_config[KEY])
+
+
+def fixed_arguments(allowed_media_domains: list[str] | None) -> dict[str, Any]:
+    """Those that depend on neither the model nor the host. vLLM's model config is built from them."""
+    return {
+        "config_format": "hf",
+        "enforce_eager": True,  # of vLLM's own compiler
+        "mm_device_do_normalize": False,  # the vision tower takes pixels as transformers prepares them
+        "allowed_media_domains": allowed_media_domains or [NO_DOMAIN],
+    }
+
+
+def read_flags(args: EngineArgs, model_config: ModelConfig) -> Flags:
+    dtype = str(args.dtype).removeprefix("torch.")
+    return Flags(
+        dtype={"half": "float16", "float": "float32"}.get(dtype, dtype),
+        max_model_len=None if args.max_model_len == -1 else args.max_model_len,
+        max_num_seqs=args.max_num_seqs,
+        max_num_batched_tokens=args.max_num_batched_tokens,
+        num_blocks=args.num_gpu_blocks_override,
+        kv_cache_memory_bytes=args.kv_cache_memory_bytes,
+        enable_chunked_prefill=args.enable_chunked_prefill,
+        logits_processors=bool(args.logits_processors),
+        random_weights=args.load_format == "dummy",
+        speculation=_speculation(args, model_config),
+    )
+
+
+def _speculation(args: EngineArgs, model_config: ModelConfig) -> Speculation | None:
+    """vLLM merges the flags that describe it, and fills in the defaults."""
+    ngram = _copy(args).create_speculative_config(model_config, ParallelConfig())
+    if ngram is None:
+        return None
+    if ngram.method != "ngram":
+        raise Refusal('--speculative-config needs "method": "ngram", the only one that is supported.')
+    return Speculation(ngram.num_speculative_tokens, ngram.prompt_lookup_min, ngram.prompt_lookup_max)
+
+
+@contextmanager
+def provisional_limits() -> Iterator[None]:
+    """A model config is built before the plan, and vLLM would log a length and a dtype that are not the final ones."""
+
+    def is_final(record: logging.LogRecord) -> bool:
+        return not str(record.msg).startswith(("Using max model len", "Upcasting"))
+
+    logger = logging.getLogger(ModelConfig.__module__)
+    logger.addFilter(is_final)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_final)
+
+
+def create_model_config(given: EngineArgs) -> ModelConfig:
+    """With no limits yet: `build` sets them."""
+    args = copy.copy(given)
+    args.max_model_len, args.dtype = None, "float32"
+    return args.create_model_config()
+
+
+def build(
+    given: EngineArgs, model_config: ModelConfig, deployment: Deployment, usage: UsageContext | None
+) -> VllmConfig:
+    """vLLM's own validation runs here."""
+    if not isinstance(given.additional_config, dict):
+        raise Refusal("--additional-config takes a JSON object.")
+    limits = deployment.limits
+    # vLLM would hold the length to sentence-transformers' default. The plan has held it to the model's positions.
+    model_config.max_model_len = model_config.original_max_model_len = limits.max_model_len
+    model_config.dtype = getattr(torch, deployment.dtype)
+
+    args = _copy(given)
+    args.create_model_config = lambda: model_config
+    args.additional_config = {**given.additional_config, KEY: deployment.dump()}
+    args.worker_cls = "vllm_spyre.adapter.engine.worker.SpyreWorker"
+    args.block_size = BLOCK
+    args.max_model_len = limits.max_model_len
+    args.max_num_seqs = limits.max_num_seqs
+    args.async_scheduling = False  # a call to the device blocks, so there is nothing to overlap
+    if isinstance(limits, Limits):
+        args.scheduler_cls = "vllm_spyre.adapter.engine.scheduler.SpyreScheduler"
+        args.num_gpu_blocks_override, args.kv_cache_memory_bytes = limits.blocks, None
+        args.enable_chunked_prefill = True
+        # The planner bounds each step. These budgets only need to stay out of its way.
+        args.max_num_batched_tokens = max(limits.chunk, limits.rows) if limits.padded else limits.chunk + limits.rows
+        args.encoder_cache_size = limits.max_num_seqs * limits.max_model_len
+    else:
+        args.scheduler_cls = "vllm_spyre.adapter.engine.scheduler.PoolingScheduler"
+        args.enable_chunked_prefill = args.enable_prefix_caching = False
+        args.max_num_batched_tokens = max(limits.tokens, limits.max_model_len, limits.max_num_seqs)
+    vllms_own = inspect.unwrap(EngineArgs.create_engine_config)  # our shim around it leads back here
+    return vllms_own(args, usage)
+
+
+def _copy(given: EngineArgs) -> EngineArgs:
+    """vLLM writes to its arguments as it reads them."""
+    args = copy.copy(given)
+    args.speculative_config = copy.copy(given.speculative_config)
+    return args

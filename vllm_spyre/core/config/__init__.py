@@ -1,0 +1,1 @@
+"""What the operator set, and what the host has."""

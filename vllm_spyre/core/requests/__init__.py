@@ -1,0 +1,1 @@
+"""The bounds on one request's body and work."""

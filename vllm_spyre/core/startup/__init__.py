@@ -1,0 +1,1 @@
+"""From facts to a Deployment, or to a refusal."""

@@ -1,0 +1,99 @@
+"""Whether this pod has what a deployment needs. `serve` and `check` make the same checks."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from vllm_spyre.core.config import settings, versions
+from vllm_spyre.core.config.machine import Machine
+from vllm_spyre.core.config.settings import CARD
+from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.models.families import Config
+from vllm_spyre.core.scheduling.limits import BLOCK
+from vllm_spyre.core.startup.facts import Host
+from vllm_spyre.core.startup.report import Finding
+from vllm_spyre.core.startup.sizing import GIB
+from vllm_spyre.device.cpu import variables
+
+MIB = 2**20
+PROCESS_BYTES, RANK_BYTES = 1100 * MIB, 400 * MIB  # the server and its engine with no model; each further rank
+QUEUE_BYTES, RANK_QUEUE_BYTES = 160 * MIB, 240 * MIB  # vLLM's rings in shared memory: to all ranks, and from each
+
+
+def of_host(host: Host, environ: Mapping[str, str], hub_folder: str) -> list[Finding]:
+    device = "a Spyre card" if host.on_card else "the CPU"
+    unused = [*settings.unused(environ), *variables.unused(environ, host.on_card)]
+    findings = [
+        Finding("back end", "ok", f"{host.backend}, for {device}, with {host.threads} threads for each rank."),
+        cards(host.backend, host.machine, host.ranks),
+        *(Finding("settings", "note", f"{name} is not used by this back end.") for name in unused),
+        installed_versions(),
+        shared_memory(host.ranks),
+        writable("TMPDIR", environ.get("TMPDIR") or tempfile.tempdir or "/tmp", needed=True),
+        writable("HF_HOME", hub_folder, needed=False),
+    ]
+    if host.on_card and host.settings.cache_enabled and host.settings.cache_dir:
+        compiles = not host.settings.require_precompiled_decoders
+        findings.append(writable("TORCH_SENDNN_CACHE_DIR", host.settings.cache_dir, needed=compiles))
+    return findings
+
+
+def installed_versions() -> Finding:
+    outside = versions.outside_window()
+    if outside:
+        return Finding("versions", "note", outside)
+    return Finding("versions", "ok", ", ".join(f"{name} {version}" for name, version in versions.installed().items()))
+
+
+def cards(backend: str, machine: Machine, ranks: int) -> Finding:
+    if backend != CARD:
+        idle = f"{machine.cards} allotted, and left idle because the back end is set to {backend}."
+        return Finding("cards", "note", idle) if machine.cards else Finding("cards", "ok", "None needed.")
+    if machine.cards is None:
+        return Finding("cards", "unknown", f"{ranks} needed. Nothing in the environment lists the allotted cards.")
+    text = f"{machine.cards} allotted, and --tensor-parallel-size is {ranks}."
+    if machine.cards < ranks:
+        return Finding("cards", "fail", f"{text} Request {ranks} cards, or lower it.")
+    return Finding("cards", "ok" if machine.cards == ranks else "note", text)
+
+
+def shared_memory(ranks: int, folder: Path = Path("/dev/shm")) -> Finding:
+    if not folder.exists():
+        return Finding("/dev/shm", "unknown", "This system has none to measure.")
+    free = shutil.disk_usage(folder).free if os.access(folder, os.W_OK) else 0
+    needed = QUEUE_BYTES + ranks * RANK_QUEUE_BYTES if ranks > 1 else MIB
+    text = f"{free // MIB} MiB free, {needed // MIB} MiB needed."
+    if free < needed:
+        return Finding("/dev/shm", "fail", f"{text} Mount a memory-backed emptyDir there, or pass --shm-size=2g.")
+    return Finding("/dev/shm", "ok", text)
+
+
+def writable(variable: str, folder: str, needed: bool) -> Finding:
+    path = Path(folder).expanduser().absolute()
+    nearest = next(part for part in (path, *path.parents) if os.path.exists(part))
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return Finding("caches", "ok", f"{path} is writable.")
+    return Finding("caches", "fail" if needed else "note", f"{path} is not writable. Point {variable} at a volume.")
+
+
+def spare_memory(machine: Machine, text: Config, bytes_per_weight: int, ranks: int) -> int:
+    """What is left beside the processes and the weights, of which each rank holds its own embeddings."""
+    hidden, head = text["hidden_size"], text["head_dim"]
+    attention = 2 * head * (text["num_attention_heads"] + text["num_key_value_heads"])
+    gated = "rms_norm_eps" in text
+    layers = text["num_hidden_layers"] * hidden * (attention + (3 if gated else 2) * text["intermediate_size"])
+    tables = (2 if gated else 1) * text["vocab_size"] * hidden * ranks
+    needed = (layers + tables) * bytes_per_weight + PROCESS_BYTES + (ranks - 1) * RANK_BYTES
+    if needed > machine.memory:
+        raise Refusal(
+            f"It needs about {needed / GIB:.1f} GiB of memory, over the limit of {machine.memory / GIB:.1f} GiB. "
+            "Raise the limit, or serve a smaller model."
+        )
+    return machine.memory - needed
+
+
+def block_bytes(text: Config, bytes_per_value: int, ranks: int) -> int:
+    heads = max(text["num_key_value_heads"], ranks)
+    return 2 * text["num_hidden_layers"] * BLOCK * heads * text["head_dim"] * bytes_per_value

@@ -1,0 +1,1 @@
+"""The CPU back end. `backend.py` is its interface."""

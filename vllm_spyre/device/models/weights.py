@@ -1,0 +1,87 @@
+"""A checkpoint's tensors, a layer at a time, with each way of storing FP8 brought to one form."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.models import checkpoint
+from vllm_spyre.core.models.quantization import Fp8
+
+FP8 = torch.float8_e4m3fn
+DTYPES = {"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "F8_E4M3": FP8}
+SCALES = ("weight_scale", "input_scale")
+VISION = re.compile(r"^(model\.)?(vision_tower|multi_modal_projector|image_newline)")
+NOT_WEIGHTS = re.compile(
+    r"rotary_emb\.|\.(inv_freq|position_ids|attn\.(masked_)?bias)$|^transformer\.bias$"  # buffers, made from the config
+    r"|\.[kv]_scale$"  # of an FP8 cache: the card's are all 1, and the CPU's cache is not FP8
+    r"|_zero_point$"  # all 0, since only symmetric quantization is served
+)
+
+Layer = dict[str, torch.Tensor]  # by the last part of each name: weight, bias, weight_scale and so on
+
+
+def layers(folder: str, fp8: Fp8 | None, vision: bool, headers_only: bool) -> Iterator[tuple[str, Layer]]:
+    """Those of the vision half, or of the language model. Scales come as a column, with a row for each output."""
+    grouped: dict[str, dict[str, Path]] = defaultdict(dict)
+    for name, stored in checkpoint.weights(Path(folder)).items():
+        if bool(VISION.match(name)) == vision and not NOT_WEIGHTS.search(name):
+            grouped[name.rpartition(".")[0]][name] = stored.file
+    for path, files in grouped.items():
+        layer = {name.rpartition(".")[2]: _read(file, name, headers_only) for name, file in files.items()}
+        if fp8 and {"weight", "weight_scale"} <= layer.keys():
+            layer = _quantized(folder, path, layer, fp8)
+        elif any(tensor.dtype == FP8 for tensor in layer.values()):
+            raise Refusal(f"{path} in {folder} is FP8, and lacks a weight_scale or a quantization_config.")
+        yield path, layer
+
+
+def dequantized(layer: Layer) -> Layer:
+    if "weight" not in layer or layer["weight"].dtype != FP8:
+        return layer
+    plain = {kind: tensor for kind, tensor in layer.items() if kind not in SCALES}
+    return plain | {"weight": layer["weight"].float() * layer["weight_scale"].float()}
+
+
+def refuse_mismatch(folder: str, **faults: Collection[str]) -> None:
+    if found := [f"{len(names)} {kind}, such as {min(names)}" for kind, names in faults.items() if names]:
+        raise Refusal(
+            f"The weights in {folder} do not fit its config.json: {'; '.join(found)}. Download the model again."
+        )
+
+
+@contextmanager
+def reshaping(folder: str, path: str) -> Iterator[None]:
+    """Around code that takes a layer's shapes on trust."""
+    try:
+        yield
+    except (RuntimeError, ValueError, IndexError):
+        refuse_mismatch(folder, resized=[path])
+
+
+def _read(file: Path, name: str, header_only: bool) -> torch.Tensor:
+    with safe_open(file, framework="pt") as tensors:
+        header = tensors.get_slice(name)
+        if header.get_dtype() not in DTYPES:
+            raise Refusal(f"{name} in {file} is of type {header.get_dtype()}, which is not supported.")
+        if header_only:
+            return torch.empty(header.get_shape(), dtype=DTYPES[header.get_dtype()], device="meta")
+        return tensors.get_tensor(name)
+
+
+def _quantized(folder: str, path: str, layer: Layer, fp8: Fp8) -> Layer:
+    weight = layer["weight"]
+    scales = {}
+    with reshaping(folder, path):
+        for kind in layer.keys() & SCALES:
+            count = len(weight) if kind == "weight_scale" and not fp8.per_tensor else 1
+            scales[kind] = layer[kind].reshape(count, 1).expand(len(weight), 1).contiguous()
+        if weight.dtype != FP8:  # saved uncompressed, with the scales that are to round it
+            largest = torch.finfo(FP8).max
+            weight = (weight / scales["weight_scale"]).clamp(-largest, largest).to(FP8)
+    return layer | scales | {"weight": weight}
