@@ -15,7 +15,7 @@ from tests.card.torch_sendnn import memory, rules
 from . import Failed, Figures
 from .client import GREEDY, NUCLEUS, Body, Server, load
 
-SEATS, CHUNK = 32, 512
+MAX_NUM_SEQS, CHUNK = 32, 512
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def workload(name: str, seed: int) -> Workload:
 
     if name == "tuned":
         extras = {**NUCLEUS, "repetition_penalty": 1.1, "frequency_penalty": 0.2, "logprobs": 3}
-        return Workload(SEATS, [short({**extras, "seed": i}) for i in range(64)])
+        return Workload(MAX_NUM_SEQS, [short({**extras, "seed": i}) for i in range(64)])
     if name == "mixed":  # a few long documents among short questions
         bodies = [short(GREEDY) for _ in range(72)]
         for place in (4, 24, 44):
@@ -57,8 +57,8 @@ def workload(name: str, seed: int) -> Workload:
             prompt = system + text(30, 300)
             stop = memory.greedy(prompt, rng.randint(64, 256))[-1]
             bodies.append({"prompt": prompt, "max_tokens": 30000, "stop_token_ids": [stop], **GREEDY})
-        return Workload(SEATS, bodies, len(system))
-    return Workload(SEATS, [short({"chat": NUCLEUS, "greedy": GREEDY}[name]) for _ in range(96)])
+        return Workload(MAX_NUM_SEQS, bodies, len(system))
+    return Workload(MAX_NUM_SEQS, [short({"chat": NUCLEUS, "greedy": GREEDY}[name]) for _ in range(96)])
 
 
 def ask(server: Server, body: Body) -> Reply:
@@ -80,7 +80,9 @@ def floor_s(replies: list[Reply], shared: int, prefill_scale: float) -> float:
     for i, reply in enumerate(replies):
         for chunk in range(shared // CHUNK if i else 0, math.ceil(reply.prompt / CHUNK)):
             ms += (rules.PREFILL_MS_PER_TOKEN + rules.PREFILL_MS_PER_SLOT * (chunk + 1)) * CHUNK * prefill_scale
-        ms += (reply.made - 1) * (rules.DECODE_MS / SEATS + rules.DECODE_MS_PER_SLOT * (reply.prompt + reply.made / 2))
+        ms += (reply.made - 1) * (
+            rules.DECODE_MS / MAX_NUM_SEQS + rules.DECODE_MS_PER_SLOT * (reply.prompt + reply.made / 2)
+        )
     return ms / 1e3
 
 
@@ -92,7 +94,7 @@ def measure(server: Server, name: str, seed: int, prefill_scale: float) -> Figur
     if faults := [event["message"] for event in events if event["event"] == "fault"]:
         raise Failed(f"the card logged a fault: {faults[0]}")
     steps = [event for event in events if event["at"] >= start and "card_ms" in event][1:]
-    full = [b["gap_ms"] for a, b in pairwise(steps) if a["event"] == "decode" and a["rows"] >= SEATS * 3 // 4]
+    full = [b["gap_ms"] for a, b in pairwise(steps) if a["event"] == "decode" and a["rows"] >= MAX_NUM_SEQS * 3 // 4]
     made = sum(reply.made for reply in replies)
     first = np.percentile([reply.first_s for reply in replies], [50, 90]).round(2).tolist()
     whole = np.percentile([reply.whole_s for reply in replies], [50, 90]).round(1).tolist()

@@ -28,7 +28,7 @@ PATTERNS = {
 
 
 class Refused(Exception):
-    """The user has something to mend; the message says what."""
+    """The user has something to fix; the message says what."""
 
 
 def kubectl_program() -> str:

@@ -1,9 +1,13 @@
-"""Imports run one way: adapter to device to core."""
+"""Imports run one way, from adapter to device to core. Folders stay small, and back ends stay behind their seam."""
 
 import ast
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
+
+from vllm_spyre.device import backend
 
 PACKAGE = Path(__file__).parents[1] / "vllm_spyre"
 FORBIDDEN = {
@@ -28,3 +32,26 @@ def test_a_layer_imports_nothing_above_it(layer):
     found = [(path.name, name) for path in PACKAGE.glob(layer) for name in imports(path)]
     assert found
     assert not [entry for entry in found if f"{entry[1]}.".startswith(tuple(f"{n}." for n in FORBIDDEN[layer]))]
+
+
+def test_no_folder_has_more_than_ten_modules():
+    counts = Counter(path.parent for path in PACKAGE.rglob("*.py") if path.name != "__init__.py")
+    assert max(counts.values()) <= 10, counts.most_common(1)
+
+
+@pytest.mark.parametrize("package", backend.PACKAGES)
+def test_no_other_code_imports_a_back_end(package):
+    own = PACKAGE.parent / package.replace(".", "/")
+    others = (path for path in PACKAGE.rglob("*.py") if own not in path.parents)
+    found = {name for path in others for name in imports(path) if name.startswith(f"{package}.")}
+    assert found <= {"vllm_spyre.device.sendnn.compile_cache"}  # `precompile` is that back end's own command
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions count too."""
+    modules = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    graph = {}
+    for module, path in modules.items():
+        named = {part for name in imports(path) for part in (name, name.rpartition(".")[0])}
+        graph[module] = named & modules.keys()
+    assert len(list(TopologicalSorter(graph).static_order())) == len(modules)

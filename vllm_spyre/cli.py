@@ -10,9 +10,11 @@ from types import ModuleType
 
 from vllm_spyre import DISTRIBUTION, prepare_environment
 from vllm_spyre.core import signals
-from vllm_spyre.core.config import command_line, machine, settings
+from vllm_spyre.core.config import command_line
 from vllm_spyre.core.errors import Refusal
-from vllm_spyre.core.startup import report
+from vllm_spyre.core.startup import facts, report
+from vllm_spyre.device import backend
+from vllm_spyre.device.sendnn import compile_cache
 
 USAGE = """\
 usage: vllm-spyre serve MODEL [flags]             serve a model through vLLM's OpenAI server
@@ -47,8 +49,8 @@ def main() -> int:
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
         return _check(arguments)
     if command == "precompile":
-        _compile_only()
-    machine.backend(settings.read(os.environ), machine.inspect(os.environ))  # its faults need not wait for vLLM
+        compile_cache.prepare_to_fill()
+    backend.choose(facts.read_host(os.environ, ranks=1))  # its faults need not wait for vLLM
     commands = _import_commands()
     if command == "serve":
         commands.serve()
@@ -76,20 +78,6 @@ def _import_commands() -> ModuleType:
         return import_module("vllm_spyre.adapter.startup.commands")
     except ValueError as error:  # vLLM reads some of its variables as it is imported
         raise Refusal(f"vLLM cannot be imported ({error}). Check the VLLM_* variables.") from None
-
-
-def _compile_only() -> None:
-    folder = settings.read(os.environ).cache_dir
-    if not folder:
-        raise Refusal("Set TORCH_SENDNN_CACHE_DIR to the folder that precompile should fill.")
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise Refusal(f"TORCH_SENDNN_CACHE_DIR cannot be made ({error}). Point it at a volume.") from None
-    os.environ.update(TORCH_SENDNN_CACHE_ENABLE="1", TORCH_SENDNN_CACHE_DIR=folder)
-    for prefix in settings.PREFIXES:
-        os.environ[f"{prefix}DYNAMO_BACKEND"] = settings.COMPILE_ONLY
-        os.environ[f"{prefix}REQUIRE_PRECOMPILED_DECODERS"] = "0"
 
 
 def _plugins() -> str:

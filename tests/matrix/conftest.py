@@ -17,7 +17,9 @@ from tests.support.engines import SMALL, cpu_engine
 IMPORTS = (
     "vllm_spyre.adapter.models.vision_models",
     "vllm_spyre.adapter.engine.pooling",
-    "vllm_spyre.device.models.encoder",
+    "vllm_spyre.device.cpu.encoder",
+    "vllm_spyre.device.sendnn.encoder",
+    "vllm_spyre.device.sendnn.decoder",
     "fms_mo.aiu_addons.fp8.fp8_linear",
 )
 

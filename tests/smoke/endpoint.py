@@ -113,8 +113,8 @@ class Endpoint:
     def _find_model(self, name):
         reply = self.send("/v1/models")
         if reply.status_code != 200:
-            mend = "Check SMOKE_TOKEN" if reply.status_code in (401, 403) else "Check SMOKE_URL"
-            raise Unusable(f"{self.url}/v1/models answered {reply.status_code}. {mend}")
+            fix = "Check SMOKE_TOKEN" if reply.status_code in (401, 403) else "Check SMOKE_URL"
+            raise Unusable(f"{self.url}/v1/models answered {reply.status_code}. {fix}")
         models = reply.json()["data"]
         for model in models:
             if name in ("", model["id"]):

@@ -65,7 +65,7 @@ class SpyrePlatform(Platform):
 
     @classmethod
     def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
-        """All else was decided before the config was made: see `startup`."""
+        """All else was decided before the config was made: see `startup.pipeline`."""
         from vllm_spyre.adapter.inputs import validation
 
         if vllm_config.model_config is not None:
@@ -86,9 +86,10 @@ class SpyrePlatform(Platform):
 def install() -> None:
     from vllm.platforms import current_platform
 
-    from vllm_spyre.adapter import shims
+    from vllm_spyre.adapter import logs, shims
     from vllm_spyre.adapter.models import registry
 
     if isinstance(current_platform, SpyrePlatform):
+        logs.drop_misleading_lines()
         shims.apply()
         registry.register()

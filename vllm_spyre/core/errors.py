@@ -1,2 +1,2 @@
 class Refusal(ValueError):
-    """The server cannot start as asked. The text gives the cause, then the mend."""
+    """The server cannot start as asked. The text gives the cause, then the fix."""

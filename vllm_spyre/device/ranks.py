@@ -1,4 +1,4 @@
-"""One process for each card: threads, the process group, and taking turns."""
+"""One process for each rank: threads, the process group, and taking turns."""
 
 import os
 import sys
@@ -9,30 +9,26 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from vllm_spyre.core.config.settings import Settings
 from vllm_spyre.core.deployment import Deployment
-from vllm_spyre.device.cpu import variables
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "DT_PARALLEL_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-def start(deployment: Deployment, rank: int, rendezvous: str) -> None:
-    threads = deployment.threads
-    bindings = () if deployment.on_card else variables.read(os.environ).cpu_ids
-    if bindings:
-        os.sched_setaffinity(0, bindings[rank])  # torch's threads start later, and inherit it
-        threads = len(bindings[rank])
-    if deployment.settings.update_thread_config:
-        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
-        torch.set_num_threads(threads)
-    if deployment.on_card:
-        os.environ.update(deployment.card_defaults() | dict(os.environ) | deployment.card_variables())
+def use_threads(settings: Settings, count: int) -> None:
+    if settings.update_thread_config:
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
+        torch.set_num_threads(count)
+
+
+def join(deployment: Deployment, rank: int, rendezvous: str) -> None:
     if sys.byteorder == "big":
         torch.serialization.set_default_load_endianness(torch.serialization.LoadEndianness.LITTLE)
     if deployment.ranks == 1:
         return
 
     # All ranks share a host. Left alone, gloo listens on the address of the host's name.
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     timeout = timedelta(minutes=deployment.settings.gloo_timeout_minutes)
     dist.init_process_group("gloo", rendezvous, timeout, deployment.ranks, rank)
     torch._C._distributed_c10d._register_process_group("default", dist.group.WORLD)  # type: ignore[arg-type]

@@ -66,11 +66,11 @@ def test_penalties_match_their_definitions(llm, logits):
     assert replies(llm, [PROMPT], allowed_token_ids=allowed, max_tokens=12, **penalties) == [made]
 
 
-def test_temperature_applies_before_the_draw(llm, logits):
+def test_temperature_applies_before_sampling(llm, logits):
     best = logits(PROMPT).topk(3)
     each = [params(temperature=0.2, top_k=3, seed=seed, max_tokens=1) for seed in range(400)]
-    drawn = [reply[0] for reply in replies(llm, [PROMPT] * 400, each)]
-    shares = [drawn.count(token) / 400 for token in best.indices]
+    sampled = [reply[0] for reply in replies(llm, [PROMPT] * 400, each)]
+    shares = [sampled.count(token) / 400 for token in best.indices]
     assert shares == pytest.approx((best.values / 0.2).softmax(0).tolist(), abs=0.07)
 
 
@@ -91,7 +91,7 @@ def test_logprobs_are_the_models_whatever_the_options(llm, logits):
         assert entry.logprob == pytest.approx(expected[token].item(), abs=1e-4)
 
 
-def test_processed_logprobs_are_those_of_the_draw(tiny, logits):
+def test_processed_logprobs_are_those_that_were_sampled_from(tiny, logits):
     with cpu_engine(tiny("llama"), logprobs_mode="processed_logprobs", **SMALL) as llm:
         (result,) = generate(llm, [PROMPT], temperature=0.5, top_k=2, logprobs=2)
     found = sorted((entry.logprob for entry in result.outputs[0].logprobs[0].values()), reverse=True)

@@ -19,6 +19,7 @@ from tests.support.engines import (
     tokens,
 )
 from tests.support.oracle import greedy
+from vllm_spyre.core.scheduling.audit import StepMismatch
 from vllm_spyre.core.scheduling.planner import Plan
 
 NGRAM = {"method": "ngram", "num_speculative_tokens": 5, "prompt_lookup_min": 2, "prompt_lookup_max": 4}
@@ -115,3 +116,11 @@ def test_a_step_that_advances_no_request_is_not_progress(tiny):
                 assert advance.call_count == 1
             engine.step()
             assert advance.call_count == 2
+
+
+def test_a_hook_that_vllm_no_longer_calls_stops_the_engine(tiny):
+    with cpu_engine(tiny("llama"), **SMALL | {"max_num_batched_tokens": 64}) as llm:
+        scheduler = llm.llm_engine.engine_core.engine_core.scheduler
+        scheduler._clip_prefill_chunk_end = lambda _request, _computed, count: count
+        with pytest.raises(StepMismatch, match="the plan had 64"):
+            generate(llm, [tokens(200)])

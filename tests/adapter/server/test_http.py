@@ -191,6 +191,14 @@ def test_the_log_names_the_back_end_and_holds_no_key_or_prompt(server):
     assert "sesame" not in log and "my-private" not in log
 
 
+def test_the_log_tells_each_phase_and_ends_start_up_with_a_summary(server):
+    log = server.log.read_text()
+    phases = re.findall(r"\] (Fetching the weights|Loading the weights|Warming up).* took [\d.]+ s", log)
+    assert phases == ["Fetching the weights", "Loading the weights", "Warming up"]
+    assert f"at {server.url}. Back end eager, on the CPU, in float32. Limits: up to 32 requests" in log
+    assert not re.search("Enforce eager|KV cache size|Using max model len|custom scheduler", log)
+
+
 def test_the_metrics_count_steps(server):
     def read(name):
         return float(re.search(rf"^{re.escape(name)} (\S+)$", server.get("/metrics").text, re.MULTILINE)[1])

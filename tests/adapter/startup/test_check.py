@@ -182,7 +182,7 @@ def test_good_files_and_plugins_pass(check, tiny, tmp_path):
     )
     report = check(tiny("llama"), *flags.split())
     assert texts(report, "fail") == [] and not (tmp_path / "socket").exists()
-    assert report["limits"]["rows"] == report["limits"]["seats"] + 3
+    assert report["limits"]["rows"] == report["limits"]["max_num_seqs"] + 3
 
 
 def test_the_model_is_seen_however_it_is_named(check, tiny, tmp_path):

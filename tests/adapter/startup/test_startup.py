@@ -15,8 +15,10 @@ from tests.support.engines import CARD
 from vllm_spyre.adapter.startup import config
 from vllm_spyre.core.config import machine
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.models import checkpoint
 from vllm_spyre.core.startup import checks
-from vllm_spyre.device import ranks
+from vllm_spyre.device import backend
+from vllm_spyre.device.sendnn import environment
 
 
 @pytest.fixture
@@ -119,7 +121,8 @@ def test_a_late_model_is_waited_for_and_a_missing_one_is_named(folder, tmp_path,
 
 
 def test_fp8_without_its_package_gives_the_install_command(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("vllm_spyre.adapter.models.inspection.find_spec", lambda _: None)
+    machine_with(monkeypatch, runtime=True)
+    monkeypatch.setattr("vllm_spyre.device.sendnn.backend.find_spec", lambda _: None)
     assert "pip install --no-deps fms-model-optimizer" in refusal(checkpoints.quantize(folder, tmp_path / "fp8"))
 
 
@@ -155,7 +158,7 @@ def test_vllms_cpu_variables_size_the_cache_and_bind_each_rank(folder, monkeypat
         mock.patch("torch.set_num_threads") as threads,
     ):
         for rank in (0, 1):
-            ranks.start(one, rank, "")
+            backend.named(one.backend).start_rank(one, rank)
     assert bind.call_args_list == [mock.call(0, {0, 1, 2}), mock.call(0, {4, 6})]
     assert threads.call_args_list == [mock.call(3), mock.call(2)]
 
@@ -166,6 +169,14 @@ def test_a_decoders_model_config_is_built_once_and_has_the_plans_limits(folder):
         made = EngineArgs(model=str(folder), max_model_len=320, dtype="bfloat16").create_engine_config()
     assert create.call_count == 1
     assert (made.model_config.max_model_len, made.model_config.dtype) == (320, torch.bfloat16)
+
+
+@pytest.mark.parametrize("name", ["llama", "llava-next", "roberta"])
+def test_the_headers_are_read_once(name, tiny):
+    folder = tiny(name)
+    with mock.patch.object(checkpoint, "read_headers", wraps=checkpoint.read_headers) as read:
+        decide(folder)
+    assert read.call_count == 1
 
 
 def test_too_little_memory_and_too_few_cards_are_named(folder, monkeypatch):
@@ -190,12 +201,13 @@ def test_a_users_profile_sets_the_cards_limits(folder, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(CARD)
     monkeypatch.setenv("SENDNN_INFERENCE_REQUIRE_KNOWN_CONFIG", "1")
     assert "not a known set-up" in refusal(folder)
-    setup = {"cards": 1, "context": 640, "seats": 2, "blocks": 31, "env": {"FLEX_HDMA_P2PSIZE": 5}}
+    setup = {"tensor_parallel_size": 1, "max_model_len": 640, "max_num_seqs": 2, "num_gpu_blocks_override": 31}
+    setup["env"] = {"FLEX_HDMA_P2PSIZE": 5}
     (path := tmp_path / "own.yaml").write_text(
         json.dumps([{"name": "x", "match": {"hidden_size": 64}, "setups": [setup]}])
     )
     monkeypatch.setenv("VLLM_SPYRE_MODEL_CONFIG_FILE", str(path))
     deployment = decide(folder)
     assert (deployment.limits.max_model_len, deployment.limits.blocks) == (640, 30)
-    assert deployment.card_defaults()["FLEX_HDMA_P2PSIZE"] == "5"
-    assert deployment.card_variables()["VLLM_DT_MAX_CONTEXT_LEN"] == "1024"
+    assert environment.defaults(deployment)["FLEX_HDMA_P2PSIZE"] == "5"
+    assert environment.required(deployment)["VLLM_DT_MAX_CONTEXT_LEN"] == "1024"

@@ -5,6 +5,7 @@ import pytest
 from vllm_spyre.core.config import command_line
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.startup import report
+from vllm_spyre.core.startup.checks import unused_cpu_variables
 from vllm_spyre.device.cpu import variables
 
 FLAGS = {"-tp", "--port", "--api-key", "--cache", "--no-cache", "--grpc", "--pooler-config"}
@@ -62,6 +63,6 @@ def test_cpu_variables_have_vllms_meanings():
 
 def test_cpu_variables_with_no_effect_are_named():
     environ = {variables.BIND: "0", variables.CACHE: "4", "VLLM_CPU_NUM_OF_RESERVED_CPU": "1", "VLLM_PORT": "1"}
-    assert variables.unused(environ, on_card=False) == ["VLLM_CPU_NUM_OF_RESERVED_CPU"]
-    assert variables.unused(environ, on_card=True) == sorted(environ.keys() - {"VLLM_PORT"})
-    assert variables.unused({variables.BIND: "auto"}, on_card=False) == [variables.BIND]
+    assert unused_cpu_variables(environ, variables.used(environ)) == ["VLLM_CPU_NUM_OF_RESERVED_CPU"]
+    assert unused_cpu_variables(environ, used=()) == sorted(environ.keys() - {"VLLM_PORT"})
+    assert variables.used({variables.BIND: "auto"}) == [variables.CACHE]

@@ -1,21 +1,13 @@
 import pytest
 
 from vllm_spyre.core.config import machine, settings
-from vllm_spyre.core.config.machine import Machine
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.scheduling.limits import Shape
-
-
-@pytest.mark.parametrize("prefix", settings.PREFIXES)
-@pytest.mark.parametrize("typed", ["eager", " Eager\r\n", '"EAGER"', "inductor"])
-def test_a_value_is_read_as_people_type_it(prefix, typed):
-    assert settings.read({f"{prefix}DYNAMO_BACKEND": typed}).dynamo_backend == "eager"
 
 
 @pytest.mark.parametrize(
     ("environ", "cause"),
     [
-        ({"VLLM_SPYRE_DYNAMO_BACKEND": "gpu"}, "VLLM_SPYRE_DYNAMO_BACKEND='gpu'.*eager"),
         ({"VLLM_SPYRE_NUM_CPUS": "-1"}, "NUM_CPUS.*whole number"),
         ({"VLLM_SPYRE_PREFILL_SWITCHING": "maybe"}, "PREFILL_SWITCHING"),
         ({"VLLM_SPYRE_WARMUP_PROMPT_LENS": "64;128"}, "WARMUP_PROMPT_LENS"),
@@ -41,25 +33,6 @@ def test_rhoai_template_variables_are_used_or_listed():
     read = settings.read(environ)
     assert read.shapes() == (Shape(4, 1024),) and read.require_precompiled_decoders
     assert settings.unused(environ) == ["VLLM_SPYRE_USE_CB", "VLLM_SPYRE_WARMUP_NEW_TOKENS"]
-
-
-@pytest.mark.parametrize(
-    ("asked", "cards", "runtime", "expected"),
-    [
-        (None, None, False, "eager"),
-        (None, None, True, "sendnn"),
-        ("eager", 1, True, "eager"),
-        (None, 1, False, Refusal),
-        ("sendnn", None, False, Refusal),
-    ],
-)
-def test_whoever_has_a_card_never_gets_the_cpu_silently(asked, cards, runtime, expected):
-    choice = (settings.Settings(dynamo_backend=asked), Machine(2, 1 << 33, False, cards, runtime))
-    if expected is Refusal:
-        with pytest.raises(Refusal, match=r"torch_sendnn is not installed.*=eager"):
-            machine.backend(*choice)
-    else:
-        assert machine.backend(*choice) == expected
 
 
 def test_a_card_that_two_variables_list_counts_once():

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from vllm_spyre.device.sampling import logprobs
-from vllm_spyre.device.sampling.sample import Rule, draw, largest
+from vllm_spyre.device.sampling.sample import Rule, largest, next_tokens
 
 VOCABULARY, DRAWS = 5000, 6000
 ranks = np.random.default_rng(0).permutation(VOCABULARY) + 1
@@ -30,7 +30,7 @@ def test_the_distribution_is_exact(shape, top_k, top_p):
     drawn = [
         token
         for seed in range(DRAWS // 500)
-        for token in draw(logits, [Rule(False, top_k, top_p, seed, position) for position in range(500)])
+        for token in next_tokens(logits, [Rule(False, top_k, top_p, seed, position) for position in range(500)])
     ]
     counts = np.bincount(drawn, minlength=VOCABULARY)[order]
     assert counts[expected > 0].sum() == DRAWS
@@ -40,14 +40,14 @@ def test_the_distribution_is_exact(shape, top_k, top_p):
 
 def test_a_tiny_top_p_is_greedy():
     logits = torch.tensor(LOGITS["flat"], dtype=torch.float32).expand(20, -1)
-    assert set(draw(logits, [Rule(False, VOCABULARY, 1e-9, seed, 0) for seed in range(20)])) == {ranks.argmin()}
+    assert set(next_tokens(logits, [Rule(False, VOCABULARY, 1e-9, seed, 0) for seed in range(20)])) == {ranks.argmin()}
 
 
 @pytest.mark.parametrize("rule", [Rule(True, 1, 1, 0, 0), Rule(False, 5, 1, 0, 0), Rule(False, VOCABULARY, 0.9, 0, 0)])
 def test_a_row_with_no_distribution_gives_no_token_and_spares_the_others(rule):
     logits = torch.tensor(LOGITS["zipf"], dtype=torch.float32).repeat(4, 1)
     logits[0, -1], logits[1, 7], logits[2] = torch.nan, torch.inf, -torch.inf
-    assert draw(logits, [rule] * 4) == [None, None, None, *draw(logits[3:], [rule])]
+    assert next_tokens(logits, [rule] * 4) == [None, None, None, *next_tokens(logits[3:], [rule])]
 
 
 @pytest.mark.parametrize("count", [1, 7, 300, VOCABULARY])

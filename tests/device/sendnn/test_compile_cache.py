@@ -1,4 +1,4 @@
-"""The compile cache's catalog: IBM's entries, ours, and those that earlier releases wrote."""
+"""The compile cache's index: IBM's entries, ours, and those that earlier releases wrote."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +30,7 @@ VERSION_1 = {
 
 
 def stored(folder):
-    return json.loads((folder / compile_cache.CATALOG).read_text())
+    return json.loads((folder / compile_cache.INDEX).read_text())
 
 
 def test_numbers_are_written_as_integers(tmp_path):
@@ -42,10 +42,10 @@ def test_numbers_are_written_as_integers(tmp_path):
 
 
 @pytest.mark.parametrize("data", [IBM, VERSION_1])
-@pytest.mark.parametrize("file", [compile_cache.CATALOG, compile_cache.SINGLE])
+@pytest.mark.parametrize("file", [compile_cache.INDEX, compile_cache.SINGLE])
 def test_a_stored_entry_matches_its_limits_alone_and_is_kept_whole(data, file, tmp_path):
     entry = {"data": data, "built": "2026-01-01"}
-    (tmp_path / file).write_text(json.dumps([entry] if file == compile_cache.CATALOG else entry))
+    (tmp_path / file).write_text(json.dumps([entry] if file == compile_cache.INDEX else entry))
     compile_cache.require(str(tmp_path), WANTED)
     with pytest.raises(Refusal, match="NUM_AIUS is 1 there and 2 here"):
         compile_cache.require(str(tmp_path), WANTED | {"NUM_AIUS": 2})
@@ -56,7 +56,7 @@ def test_a_stored_entry_matches_its_limits_alone_and_is_kept_whole(data, file, t
 @pytest.mark.parametrize("lacking", IBM)
 def test_an_entry_without_one_of_ibms_fields_does_not_match(lacking, tmp_path):
     data = {name: value for name, value in VERSION_1.items() if name != lacking}
-    (tmp_path / compile_cache.CATALOG).write_text(json.dumps([{"data": data}]))
+    (tmp_path / compile_cache.INDEX).write_text(json.dumps([{"data": data}]))
     with pytest.raises(Refusal, match=f"{lacking} is not recorded"):
         compile_cache.require(str(tmp_path), WANTED)
 

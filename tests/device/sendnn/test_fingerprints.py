@@ -13,8 +13,14 @@ import torch
 from tests.support import checkpoints
 from tests.support.engines import CARD, card_engine, events, fingerprints, replies, tokens
 
-pytestmark = pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="taken on torch 2.13")
+RECORDED_ON = "2.13."
 FLAGS = {"max_model_len": 2048, "max_num_seqs": 4, "num_gpu_blocks_override": 256}
+
+
+@pytest.fixture(autouse=True)
+def recorded_torch():
+    if not torch.__version__.startswith(RECORDED_ON):
+        pytest.fail(f"No fingerprints are recorded for torch {torch.__version__}. Take them from IBM's plugin on it.")
 
 
 def test_granite_8b_depth_at_full_size(tmp_path, card_log, monkeypatch):

@@ -37,6 +37,6 @@ def test_ranks_trace_together_and_compile_in_turns(rank, order, monkeypatch):
         barrier=lambda: seen.append("wait"),
     )
     monkeypatch.setattr(ranks, "dist", group)
-    with runtime.compiling(SimpleNamespace(settings=Settings(max_load_processes=2))):
+    with runtime.compiling(SimpleNamespace(settings=Settings(max_load_processes=2)), "a graph"):
         seen.append("trace")
     assert seen == order.split()

@@ -17,10 +17,9 @@ from vllm_spyre.core.counters import Stopwatch
 from vllm_spyre.core.scheduling import geometry
 from vllm_spyre.core.scheduling.geometry import Span
 from vllm_spyre.core.scheduling.limits import Limits
-from vllm_spyre.device.cpu.decoder import CpuDecoder
+from vllm_spyre.device.backend import Decoder
 from vllm_spyre.device.models import image_embeds
 from vllm_spyre.device.sampling import logprobs
-from vllm_spyre.device.sendnn.decoder import CardDecoder
 
 
 @dataclass
@@ -30,7 +29,7 @@ class _Request:
     prompt: int  # its length
     tokens: list[int]  # those fed so far or still to prefill, then this step's drafts
     blocks: list[int]
-    pictures: list[image_embeds.EncodedImage]
+    images: list[image_embeds.EncodedImage]
     prompt_scores: list[logprobs.Score] | None  # None where they are not wanted
 
     def span(self, start: int, count: int, decoding: bool) -> Span:
@@ -52,15 +51,13 @@ class _Turn:
 class Generation:
     tasks = ("generate",)
 
-    def __init__(
-        self, config: VllmConfig, decoder: CardDecoder | CpuDecoder, limits: Limits, watch: Stopwatch, samples: bool
-    ) -> None:
+    def __init__(self, config: VllmConfig, decoder: Decoder, limits: Limits, watch: Stopwatch, samples: bool) -> None:
         self.decoder = decoder
         self.limits = limits
         self.watch = watch
         self.sampler = Sampler(config) if samples else None
         # A vision model's graphs take embeddings in every call.
-        self._table = decoder.model.base_model.embedding if config.model_config.is_multimodal_model else None
+        self._table = decoder.embedding if config.model_config.is_multimodal_model else None
         self.requests: dict[str, _Request] = {}
         self._pending: tuple[list[_Turn], torch.Tensor] = ([], torch.empty(0))
 
@@ -75,8 +72,8 @@ class Generation:
             self.watch.rest()
             return StepOutput(req_ids=[])
         spans, last = [turn.span for turn in turns], turns[-1]
-        shown = () if last.span.decoding else last.request.pictures
-        embed = self._table and image_embeds.embedder(self._table, shown, last.span.start, last.span.end)
+        encoded_images = () if last.span.decoding else last.request.images
+        embed = self._table and image_embeds.embedder(self._table, encoded_images, last.span.start, last.span.end)
         self.watch.start()
         self._pending = (turns, self.decoder.run(spans, embed))
         self.watch.stop("decode" if last.span.decoding else "prefill", *geometry.slots_paid(self.limits, spans))
@@ -92,7 +89,7 @@ class Generation:
             turn.row = stop - (turn.span.logits if turn.span.decoding else 1)
             if turn.request.prompt_scores is not None:
                 self._score_prompt(turn, self.sampler.normalised(logits[stop - turn.span.logits : stop]), output)
-        self._draw(self.sampler, turns, logits, _grammar_masks(grammar), output)
+        self._sample_with_drafts(self.sampler, turns, logits, _grammar_masks(grammar), output)
 
         for turn in turns:
             if turn.request.id in output.failures:
@@ -112,9 +109,9 @@ class Generation:
             self._release(new.req_id)
             tokens, start = list(new.prefill_token_ids), new.num_computed_tokens
             scored = new.sampling_params.prompt_logprobs is not None and len(tokens) == new.prompt_len
-            shown, blocks = images.pictures(new.mm_features), list(new.block_ids[0])
+            encoded_images, blocks = images.encoded(new.mm_features), list(new.block_ids[0])
             request = _Request(
-                new.req_id, new.sampling_params, new.prompt_len, tokens, blocks, shown, [] if scored else None
+                new.req_id, new.sampling_params, new.prompt_len, tokens, blocks, encoded_images, [] if scored else None
             )
             self.requests[request.id] = request
             decoding = geometry.is_decoding(start, len(tokens), request.prompt)
@@ -127,11 +124,11 @@ class Generation:
             request.blocks += blocks[0] if blocks else ()
             if latest:
                 request.tokens[start:] = latest + step.scheduled_spec_decode_tokens.get(request_id, [])
-                request.pictures = []
+                request.images = []
             turns.append(_Turn(request, request.span(start, counts[request_id], decoding=bool(latest))))
         return sorted(turns, key=lambda turn: not turn.span.decoding)
 
-    def _draw(
+    def _sample_with_drafts(
         self,
         sampler: Sampler,
         turns: list[_Turn],
@@ -139,8 +136,8 @@ class Generation:
         masks: dict[str, np.ndarray],
         output: StepOutput,
     ) -> None:
-        """Draw for each request, then again for those whose draft was what they drew. That is exact."""
-        drawing = []
+        """Sample for each request, then again for those whose draft was what they sampled. That is exact."""
+        sampling = []
         for turn in turns:
             request = turn.request
             if turn.span.end < len(request.tokens) or request.id in output.failures:
@@ -151,12 +148,12 @@ class Generation:
             ):
                 output.failures[request.id] = error
             else:
-                drawing.append(turn)
-        while drawing:
-            rows = logits if len(drawing) == len(logits) else logits[[turn.row for turn in drawing]]
-            results = sampler.next_tokens([turn.request.id for turn in drawing], rows, masks)
+                sampling.append(turn)
+        while sampling:
+            rows = logits if len(sampling) == len(logits) else logits[[turn.row for turn in sampling]]
+            results = sampler.next_tokens([turn.request.id for turn in sampling], rows, masks)
             confirmed = []
-            for turn, result in zip(drawing, results):
+            for turn, result in zip(sampling, results):
                 if not isinstance(result, Sample):
                     output.failures[turn.request.id] = result
                     continue
@@ -165,7 +162,7 @@ class Generation:
                 if turn.span.decoding and following < turn.span.end and turn.span.tokens[following] == result.token:
                     turn.row += 1
                     confirmed.append(turn)
-            drawing = confirmed
+            sampling = confirmed
 
     def _score_prompt(self, turn: _Turn, rows: list[logprobs.Row], output: StepOutput) -> None:
         request, found = turn.request, turn.request.prompt_scores or []

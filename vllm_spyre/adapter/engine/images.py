@@ -69,7 +69,7 @@ class Images:
         return embeddings
 
 
-def pictures(features: Sequence[MultiModalFeatureSpec]) -> list[EncodedImage]:
+def encoded(features: Sequence[MultiModalFeatureSpec]) -> list[EncodedImage]:
     """What a worker receives. An image within a prefix hit comes with no data, and needs none."""
     found = []
     for feature in features:

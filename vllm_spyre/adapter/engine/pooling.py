@@ -1,6 +1,6 @@
 """One step of a pooling model: our encoder, then the embedder's chain of modules or vLLM's pooler for classifiers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -16,8 +16,9 @@ from vllm_spyre.adapter.inputs.pooling_inputs import PROMPT_TOKENS
 from vllm_spyre.adapter.models import pooling_setup
 from vllm_spyre.adapter.startup.config import deployment_of
 from vllm_spyre.core.counters import Stopwatch
+from vllm_spyre.device.backend import Encoder
 from vllm_spyre.device.models.embedding import Embedding
-from vllm_spyre.device.models.encoder import Encoder, Text
+from vllm_spyre.device.models.encoder import Classifier, Text
 
 
 class EmbedHead:
@@ -44,7 +45,7 @@ class EmbedHead:
 class ClassifyHead:
     task = "classify"
 
-    def __init__(self, config: VllmConfig, classifier: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def __init__(self, config: VllmConfig, classifier: Classifier) -> None:
         model = config.model_config
         # Left to itself, vLLM puts problem_type before a named activation, and makes a softmax of a named sigmoid.
         name = pooling_setup.score_activation(model.hf_config.to_dict())

@@ -1,4 +1,4 @@
-"""vLLM's sampling stages, run in place, then our own draw. All state is kept by slot, and a request keeps its slot."""
+"""vLLM's sampling stages, run in place, then our own sampling. All state is kept by slot, which a request keeps."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -63,7 +63,7 @@ class Sampler(CPUSampler):
     def next_tokens(
         self, request_ids: Sequence[str], logits: torch.Tensor, grammars: dict[str, np.ndarray]
     ) -> list[Sample | RequestError]:
-        """Draw one token for each request and append it to its history. `logits` are used up."""
+        """Sample one token for each request and append it to its history. `logits` are used up."""
         slots = np.array([self.req_states.req_id_to_index[request_id] for request_id in request_ids])
         for row, request_id in zip(logits.numpy() if grammars else (), request_ids):
             if request_id in grammars:
@@ -81,7 +81,7 @@ class Sampler(CPUSampler):
             reported = self.normalised(kept)
 
         rows = dict(zip(scored, reported))
-        tokens = sample.draw(logits, self._rules(slots))
+        tokens = sample.next_tokens(logits, self._rules(slots))
         values = logits.numpy()
         return [self._commit(slot, tokens[i], values[i], rows.get(i)) for i, slot in enumerate(slots.tolist())]
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
+from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import FinishReason
@@ -18,7 +19,7 @@ from vllm_spyre.adapter.engine.images import Images
 from vllm_spyre.adapter.engine.outputs import StepOutput, rejection
 from vllm_spyre.adapter.startup.config import deployment_of
 from vllm_spyre.core.counters import Counters
-from vllm_spyre.core.scheduling import geometry, packing
+from vllm_spyre.core.scheduling import audit, geometry, packing
 from vllm_spyre.core.scheduling.drafts import Drafter
 from vllm_spyre.core.scheduling.limits import BLOCK, Limits, PoolLimits
 from vllm_spyre.core.scheduling.planner import Planner, Prompt, Row
@@ -34,10 +35,16 @@ class _Planned(Scheduler):
         self.counters = Counters(self.deployment.counters)
         self._tokens: dict[str, int] = {}
 
-    def _carry_out(self, tokens: dict[str, int], admitted: int) -> SchedulerOutput:
+    def _carry_out(self, tokens: dict[str, int], admitted: list[str], exact: bool) -> SchedulerOutput:
+        """A step of rows and a chunk is not `exact`: the rows may lengthen the prompt's prefix hit."""
         self._tokens = tokens
-        self.max_num_active_reqs = len(self.running) + self.num_waiting_for_streaming_input + admitted
-        return super().schedule()
+        self.max_num_active_reqs = len(self.running) + self.num_waiting_for_streaming_input + len(admitted)
+        output = super().schedule()
+        # vLLM has the last word on admission, and ends a step early when it preempts or is paused.
+        cut_short = output.preempted_req_ids or self.pause_state != PauseState.UNPAUSED
+        may_wait = tokens if cut_short else admitted
+        audit.check_step(tokens, output.num_scheduled_tokens, may_wait, exact)
+        return output
 
     def _get_local_prefix_cache_hit(self, request: Request, *args: Any) -> Any:
         if request.request_id not in self._tokens:  # it is passed over, and a look-up would send KV events
@@ -66,7 +73,8 @@ class PoolingScheduler(_Planned):
         assert isinstance(limits, PoolLimits)
         waiting: list[Request] = list(islice(self.waiting, POOLING_WINDOW))
         chosen = packing.pack(limits, [request.num_tokens for request in waiting]) if waiting else []
-        return self._carry_out({waiting[i].request_id: waiting[i].num_tokens for i in chosen}, len(chosen))
+        tokens = {waiting[index].request_id: waiting[index].num_tokens for index in chosen}
+        return self._carry_out(tokens, admitted=list(tokens), exact=True)
 
 
 class SpyreScheduler(_Planned):
@@ -105,7 +113,8 @@ class SpyreScheduler(_Planned):
         self.counters.add("switches", plan.switched)
         # vLLM would pad a one-token prefill with drafts, to suit its own graphs.
         self.num_spec_tokens = 0
-        output = self._carry_out(tokens, admitted=int(prompt is not None and not prompt.running))
+        admitted = [prompt.id] if prompt and not prompt.running else []
+        output = self._carry_out(tokens, admitted, exact=self.limits.padded)
         self.num_spec_tokens = self.vllm_config.num_scheduled_spec_tokens
         self._send_latest_tokens(output)
         return output

@@ -21,7 +21,7 @@ class _Rules:
     biased: list[int]
     biases: np.ndarray
     stops: list[int]
-    stops_from: int  # the first length at which a stop token may be drawn
+    stops_from: int  # the first length at which a stop token may be sampled
     grammar: bool
 
 
@@ -67,21 +67,29 @@ class Penalties(CPUPenalties):
     """vLLM's stage, without its two sorts of every row's history: an indexed write applies a repeated token once."""
 
     def apply(self, logits: torch.Tensor, ctx: LogitsContext) -> torch.Tensor:
-        slots, history = ctx.idx_mapping_np, self.req_states.all_token_ids.numpy()
-        columns = (self.repetition_penalty, self.frequency_penalty, self.presence_penalty)
-        penalties = zip(*(column.numpy()[slots].tolist() for column in columns))
-        for row, slot, length, (repetition, frequency, presence) in zip(
-            logits.numpy(), slots, ctx.seq_lens_upper_bound_np, penalties
-        ):
-            if repetition != 1:
-                seen = history[slot, :length].astype(np.intp)
-                values = row[seen]
-                row[seen] = np.where(values > 0, values / repetition, values * repetition)
-            if frequency or presence:
-                made = history[slot, self.req_states.prompt_len_np[slot] : length]
-                np.subtract.at(row, made, np.float32(frequency))
-                row[made] -= presence
+        history = self.req_states.all_token_ids.numpy()  # [slots, max_model_len]
+        slots = ctx.idx_mapping_np
+        # As Python floats, which keep the arithmetic in fp32.
+        repetition = self.repetition_penalty.numpy()[slots].tolist()
+        frequency = self.frequency_penalty.numpy()[slots].tolist()
+        presence = self.presence_penalty.numpy()[slots].tolist()
+        for index, row in enumerate(logits.numpy()):  # row: [vocabulary]
+            slot = slots[index]
+            tokens = history[slot, : ctx.seq_lens_upper_bound_np[index]]
+            if repetition[index] != 1:
+                _penalize_repetition(row, tokens, repetition[index])
+            if frequency[index] or presence[index]:
+                generated = tokens[self.req_states.prompt_len_np[slot] :]
+                np.subtract.at(row, generated, np.float32(frequency[index]))  # once for each time that it occurs
+                row[generated] -= presence[index]  # once for each token
         return logits
+
+
+def _penalize_repetition(logits: np.ndarray, tokens: np.ndarray, penalty: float) -> None:
+    """Make each token of the prompt and the reply less likely, whatever the sign of its logit."""
+    seen = tokens.astype(np.intp)
+    values = logits[seen]
+    logits[seen] = np.where(values > 0, values / penalty, values * penalty)
 
 
 class UserStages(LogitsProcessor):

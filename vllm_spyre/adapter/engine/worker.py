@@ -12,11 +12,10 @@ from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 
 from vllm_spyre.adapter.engine.outputs import StepOutput
 from vllm_spyre.adapter.startup.config import deployment_of
-from vllm_spyre.core import signals
+from vllm_spyre.core import phases, signals
 from vllm_spyre.core.counters import Counters, Stopwatch
 from vllm_spyre.core.scheduling.limits import BLOCK, Limits, PoolLimits
-from vllm_spyre.device import memory, ranks
-from vllm_spyre.device.cpu.threads import Threads
+from vllm_spyre.device import backend, memory, ranks
 
 if TYPE_CHECKING:
     from vllm_spyre.adapter.engine.generate import Generation
@@ -33,36 +32,26 @@ class SpyreWorker(WorkerBase):
         signals.die_with_parent()
         self.deployment = deployment_of(self.vllm_config)
         self.counters = Counters(self.deployment.counters if self.rank == 0 else None)
-        ranks.start(self.deployment, self.rank, self.distributed_init_method)
-        self.threads = Threads(adapt=not self.deployment.on_card and self.deployment.settings.update_thread_config)
-        np.random.seed(self.model_config.seed % 2**32)  # requests with no seed draw one from here
+        self.backend = backend.named(self.deployment.backend)
+        self.backend.start_rank(self.deployment, self.rank)
+        ranks.join(self.deployment, self.rank, self.distributed_init_method)
+        np.random.seed(self.model_config.seed % 2**32)  # requests with no seed take one from here
 
     def load_model(self, *, load_dummy_weights: bool = False) -> None:
         limits = self.deployment.limits
-        with ranks.turn(self.deployment.settings.max_load_processes):
+        with ranks.turn(self.deployment.settings.max_load_processes), phases.phase("Loading the weights"):
             self.runner = self._generation(limits) if isinstance(limits, Limits) else self._pooling(limits)
 
     def _generation(self, limits: Limits) -> "Generation":
         from vllm_spyre.adapter.engine.generate import Generation
-        from vllm_spyre.device.cpu.decoder import CpuDecoder
-        from vllm_spyre.device.models.loader import load_decoder
-        from vllm_spyre.device.sendnn.decoder import CardDecoder
 
-        model = load_decoder(self.deployment, self.model_config.hf_config)
-        decoder = (
-            CardDecoder(model, self.deployment, limits)
-            if self.deployment.on_card
-            else CpuDecoder(
-                model, self.model_config.hf_text_config, self.model_config.dtype, limits, self.counters.beat
-            )
-        )
+        decoder = self.backend.load_decoder(self.deployment, self.model_config.hf_config, limits, self.counters.beat)
         return Generation(self.vllm_config, decoder, limits, Stopwatch(self.counters), samples=self.rank == 0)
 
     def _pooling(self, limits: PoolLimits) -> "Pooling":
         from vllm_spyre.adapter.engine.pooling import Pooling
-        from vllm_spyre.device.models.encoder import Encoder
 
-        encoder = Encoder(self.deployment, self.model_config.hf_config, limits, self.counters.beat)
+        encoder = self.backend.load_encoder(self.deployment, self.model_config.hf_config, limits, self.counters.beat)
         return Pooling(self.vllm_config, encoder, Stopwatch(self.counters))
 
     def get_kv_cache_layer_configs(self) -> dict[str, KVCacheLayerConfig]:
@@ -81,7 +70,8 @@ class SpyreWorker(WorkerBase):
 
     def compile_or_warm_up_model(self) -> CompilationTimes:
         began = time.perf_counter()
-        self.runner.warm_up()
+        with phases.phase("Warming up"):
+            self.runner.warm_up()
         memory.settle()
         self.counters.beat()
         return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
@@ -91,7 +81,6 @@ class SpyreWorker(WorkerBase):
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> StepOutput | None:
         self.counters.step()
-        self.threads.adapt()
         return self.runner.execute(scheduler_output)
 
     def sample_tokens(self, grammar_output: GrammarOutput | None) -> StepOutput:

@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from typing import Any
+from typing import NoReturn
 
 from vllm.config import VllmConfig
 from vllm.config.multimodal import ImageDummyOptions, MultiModalConfig
@@ -55,25 +55,30 @@ def validate(inputs: EngineInput, params: SamplingParams | PoolingParams) -> Non
         raise VLLMValidationError(f"Token id {largest} is out of vocabulary.", parameter="prompt")
     if not isinstance(params, SamplingParams):
         return
-    for name, fault in _faults(params).items():
-        if fault:
-            raise VLLMValidationError(f"{name} {fault}.", parameter=name)
+    _check_sampling_params(params)
     if own := allowance.current.get():
         own.fit_logprobs(params, len(prompt), _max_model_len)
     if params.prompt_logprobs is not None:
         params.skip_reading_prefix_cache = True  # the cache holds no logits
 
 
-def _faults(params: SamplingParams) -> dict[str, Any]:
+def _check_sampling_params(params: SamplingParams) -> None:
     """What vLLM lets through, and could only fail on or spend long on."""
-    longest_stop = max(map(len, params.stop or ()), default=0)
-    bad_words_length = sum(map(len, params.bad_words or ()))
-    return {
-        "stop": longest_stop > MAX_STOP_CHARS and f"may have {MAX_STOP_CHARS} characters in a string",
-        "bad_words": bad_words_length > MAX_BAD_WORDS_CHARS and f"may have {MAX_BAD_WORDS_CHARS} characters in all",
-        "seed": not -(2**63) <= (params.seed or 0) < 2**63 and "must fit 64 bits",
-        "repetition_penalty": not 1e-6 <= params.repetition_penalty <= 1e6 and "must be between 1e-6 and 1e6",
-        "logit_bias": not all(map(math.isfinite, (params.logit_bias or {}).values())) and "must be finite",
-        "prompt_logprob_token_ids": params.prompt_logprob_token_ids is not None and "is not supported",
-        "prompt_logprob_start": params.prompt_logprob_start and "is not supported",
-    }
+    if any(len(stop) > MAX_STOP_CHARS for stop in params.stop or ()):
+        _refuse("stop", f"may have {MAX_STOP_CHARS} characters in a string")
+    if sum(map(len, params.bad_words or ())) > MAX_BAD_WORDS_CHARS:
+        _refuse("bad_words", f"may have {MAX_BAD_WORDS_CHARS} characters in all")
+    if params.seed is not None and not -(2**63) <= params.seed < 2**63:
+        _refuse("seed", "must fit 64 bits")
+    if not 1e-6 <= params.repetition_penalty <= 1e6:
+        _refuse("repetition_penalty", "must be between 1e-6 and 1e6")
+    if params.logit_bias and not all(map(math.isfinite, params.logit_bias.values())):
+        _refuse("logit_bias", "must be finite")
+    if params.prompt_logprob_token_ids is not None:
+        _refuse("prompt_logprob_token_ids", "is not supported")
+    if params.prompt_logprob_start:
+        _refuse("prompt_logprob_start", "is not supported")
+
+
+def _refuse(parameter: str, fault: str) -> NoReturn:
+    raise VLLMValidationError(f"{parameter} {fault}.", parameter=parameter)

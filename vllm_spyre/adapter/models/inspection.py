@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from vllm.config import ModelConfig
 from vllm.engine.arg_utils import EngineArgs
 
 from vllm_spyre.adapter.models import pooling_setup, registry, source, tokenizer
+from vllm_spyre.core import phases
 from vllm_spyre.core.config.settings import Settings
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
@@ -20,9 +20,8 @@ from vllm_spyre.core.models import checkpoint, families
 from vllm_spyre.core.models.chain import Chain
 from vllm_spyre.core.startup import report
 from vllm_spyre.core.startup.report import Finding
-from vllm_spyre.device.models import encoder_weights, loader
-
-FP8_INSTALL = "pip install --no-deps fms-model-optimizer==0.8.7 torchao==0.11.0 && pip install pandas pkginfo"
+from vllm_spyre.device.backend import Backend
+from vllm_spyre.device.models import encoder_weights
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,6 @@ def inspect(args: EngineArgs, settings: Settings) -> Model:
     headless = pooling_setup.without_head(args, files.folder, overridden)
     name = families.architecture(overridden | headless)
     fp8 = families.is_fp8(raw)
-    if fp8 and not (find_spec("fms_mo") and find_spec("torchao")):
-        raise Refusal(f"An FP8 model needs fms-model-optimizer: {FP8_INSTALL}")
     registry.load(name)
 
     decided = {"model": files.model} | tokenizer.engine_args(args, files) | _hf_overrides(args, headless)
@@ -77,7 +74,9 @@ def inspect(args: EngineArgs, settings: Settings) -> Model:
     return Model(files, name, config, text, chain, fp8, stored_dtype, decided)
 
 
-def check_weights(args: EngineArgs, deployment: Deployment, model: Model, download: bool) -> list[Finding]:
+def check_weights(
+    args: EngineArgs, backend: Backend, deployment: Deployment, model: Model, download: bool
+) -> list[Finding]:
     if deployment.random_weights:
         return []
     steps = [step for step in model.chain.steps if step.shapes()] if model.chain else []
@@ -86,13 +85,14 @@ def check_weights(args: EngineArgs, deployment: Deployment, model: Model, downlo
     if model.files.on_hub:
         if not download:
             return [Finding("weights", "unknown", "They are on the hub, and were not downloaded.")]
-        source.fetch_weights(args, model.files, modules)
-    found = checkpoint.weights(model.folder)
+        with phases.phase(f"Fetching the weights of {model.files.model}"):
+            source.fetch_weights(args, model.files, modules)
+    headers = checkpoint.read_headers(model.folder)
     if model.pooling:
-        encoder_weights.verify(model.folder, model.config.hf_config, steps)
+        encoder_weights.verify(model.folder, model.config.hf_config, headers, steps)
     else:
-        loader.verify(deployment, model.config.hf_config)
-    return [Finding("weights", "ok", f"{len(found)} tensors, in whole files.")]
+        backend.verify_decoder(deployment, model.config.hf_config, headers)
+    return [Finding("weights", "ok", f"{len(headers)} tensors, in whole files.")]
 
 
 def _hf_overrides(args: EngineArgs, ours: dict[str, Any]) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from huggingface_hub import list_repo_files, snapshot_download
 from vllm.engine.arg_utils import EngineArgs
 
+from vllm_spyre.core import phases
 from vllm_spyre.core.config.settings import Settings
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.models import chain, checkpoint, locations
@@ -27,7 +28,9 @@ class Source:
 def locate(args: EngineArgs, settings: Settings) -> Source:
     if folder := locations.local_folder(args.model):
         usual = MODELCAR_WAIT_S if os.environ.get("MODEL_INIT_MODE") == "async" else WAIT_S
-        locations.wait_for(folder, usual if settings.model_wait_seconds is None else settings.model_wait_seconds)
+        seconds = usual if settings.model_wait_seconds is None else settings.model_wait_seconds
+        with nullcontext() if os.path.exists(folder) else phases.phase(f"Waiting up to {seconds} s for {folder}"):
+            locations.wait_for(folder, seconds)
         return Source(os.path.expanduser(args.model), folder.absolute(), checkpoint.file_names(folder), on_hub=False)
 
     folder = _download(args, ["config.json", *chain.FILES])

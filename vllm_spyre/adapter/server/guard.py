@@ -10,15 +10,19 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from vllm import envs
 from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddleware
+from vllm.logger import init_logger
 from vllm.v1.metrics.prometheus import get_prometheus_registry
 
 from vllm_spyre.adapter.server.drain import Drain
 from vllm_spyre.adapter.server.health import Health
 from vllm_spyre.adapter.server.intake import Intake, error_reply
 from vllm_spyre.adapter.server.metrics import CountersCollector
+from vllm_spyre.adapter.server.summary import summary
 from vllm_spyre.adapter.startup.config import deployment_of
 from vllm_spyre.core.config import settings
 from vllm_spyre.core.counters import Counters
+
+logger = init_logger("vllm.spyre")
 
 LIVENESS = ("/health", "/ping")
 READINESS = "/ready"
@@ -81,6 +85,7 @@ class Guard:
         counters = Counters(deployment.counters)
         self._health = Health(counters, deployment.settings.frozen_seconds)
         get_prometheus_registry().register(CountersCollector(counters, deployment))
+        logger.info(summary(deployment, state.args))
         pings = asyncio.create_task(self._health.keep_pinging(state.engine_client))
         try:
             await self.app(scope, receive, send)

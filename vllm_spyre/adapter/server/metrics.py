@@ -1,4 +1,4 @@
-"""The board's counters, as Prometheus metrics."""
+"""The engine's counters, as Prometheus metrics."""
 
 from collections.abc import Iterator
 

@@ -2,9 +2,6 @@
 
 import copy
 import inspect
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -60,28 +57,6 @@ def _speculation(args: EngineArgs, model_config: ModelConfig) -> Speculation | N
     if ngram.method != "ngram":
         raise Refusal('--speculative-config needs "method": "ngram", the only one that is supported.')
     return Speculation(ngram.num_speculative_tokens, ngram.prompt_lookup_min, ngram.prompt_lookup_max)
-
-
-@contextmanager
-def provisional_limits() -> Iterator[None]:
-    """A model config is built before the plan, and vLLM would log a length and a dtype that are not the final ones."""
-
-    def is_final(record: logging.LogRecord) -> bool:
-        return not str(record.msg).startswith(("Using max model len", "Upcasting"))
-
-    logger = logging.getLogger(ModelConfig.__module__)
-    logger.addFilter(is_final)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_final)
-
-
-def create_model_config(given: EngineArgs) -> ModelConfig:
-    """With no limits yet: `build` sets them."""
-    args = copy.copy(given)
-    args.max_model_len, args.dtype = None, "float32"
-    return args.create_model_config()
 
 
 def build(

@@ -19,12 +19,12 @@ from vllm.usage.usage_lib import UsageContext
 from vllm_spyre.adapter.models import inspection
 from vllm_spyre.adapter.startup import config, options, rehearsal
 from vllm_spyre.core import counters
-from vllm_spyre.core.config.settings import COMPILE_ONLY
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.startup import checks, facts, plan, report
 from vllm_spyre.core.startup.facts import Host, ModelFacts
 from vllm_spyre.core.startup.report import Finding, catching, failed
+from vllm_spyre.device.backend import Backend, choose
 
 logger = init_logger("vllm.spyre")
 
@@ -55,19 +55,19 @@ class Result:
 def validate(request: Request) -> Result:
     """`check` goes on after a fault as far as it can, so that an operator sees all of them at once."""
     checking = request.purpose == "check"
-    host = None
     findings: list[Finding] = []
+    host = backend = None
     with catching(findings, "back end"):
         host = _read_host(request)
-        findings += checks.of_host(host, os.environ, hub.HF_HOME)
+        backend = _choose_backend(request, host)
+        findings += checks.of_host(backend, host, hub.HF_HOME)
     option_findings = check_options(request)
     findings += option_findings
     if not request.names_model:
         findings.append(Finding("model", "unknown", "No model was named, so its limits and memory are not checked."))
-    if host is None or not request.names_model or (failed(findings) and not checking):
+    if host is None or backend is None or not request.names_model or (failed(findings) and not checking):
         return Result(findings)
-    with config.provisional_limits():
-        result = _validate_model(request, host, usable_options=not failed(option_findings))
+    result = _validate_model(request, host, backend, usable_options=not failed(option_findings))
     return replace(result, findings=findings + result.findings)
 
 
@@ -99,13 +99,17 @@ def _read_host(request: Request) -> Host:
     ranks = request.engine.tensor_parallel_size
     if ranks < 1:
         raise Refusal(f"--tensor-parallel-size {ranks} is not valid: use a positive number.")
-    host = facts.read_host(os.environ, ranks)
-    if host.backend == COMPILE_ONLY and request.purpose != "precompile":
-        raise Refusal(f"The back end {COMPILE_ONLY} computes nothing, so it cannot serve. Run `vllm-spyre precompile`.")
-    return host
+    return facts.read_host(os.environ, ranks)
 
 
-def _validate_model(request: Request, host: Host, usable_options: bool) -> Result:
+def _choose_backend(request: Request, host: Host) -> Backend:
+    backend = choose(host)
+    if not backend.serves and request.purpose != "precompile":
+        raise Refusal(f"The back end {backend.name} computes nothing, so it cannot serve. Run `vllm-spyre precompile`.")
+    return backend
+
+
+def _validate_model(request: Request, host: Host, backend: Backend, usable_options: bool) -> Result:
     """Each stage needs those before it, so the first fault ends the line."""
     findings: list[Finding] = []
     deployment = vllm_config = renderer = None
@@ -117,10 +121,10 @@ def _validate_model(request: Request, host: Host, usable_options: bool) -> Resul
         model = inspection.inspect(args, host.settings)
         use = "pooling" if model.pooling else "generation"
         findings.append(Finding("model", "ok", f"{model.architecture}{', FP8' if model.fp8 else ''}, for {use}."))
-        planned = plan.make(host, _model_facts(model), config.read_flags(args, model.config))
+        planned = plan.make(backend, host, _model_facts(model), config.read_flags(args, model.config))
         findings += planned.findings
         deployment = planned.deployment
-        findings += inspection.check_weights(args, deployment, model, download=request.purpose != "check")
+        findings += inspection.check_weights(args, backend, deployment, model, download=request.purpose != "check")
     if deployment and usable_options and not failed(findings):
         with catching(findings, "options"):
             vllm_config = _build_config(request, args, model, deployment)
@@ -133,11 +137,9 @@ def _validate_model(request: Request, host: Host, usable_options: bool) -> Resul
 def _build_config(request: Request, given: EngineArgs, model: inspection.Model, deployment: Deployment) -> VllmConfig:
     args = copy.copy(given)
     vars(args).update(model.engine_args)
-    # A pooling model's files decide some of its config, and that they are to be read is known only from a first one.
-    model_config = config.create_model_config(args) if model.pooling else model.config
     if request.usage == UsageContext.OPENAI_API_SERVER and request.purpose == "serve":
         deployment = replace(deployment, counters=counters.create())
-    return config.build(args, model_config, deployment, request.usage)
+    return config.build(args, model.config, deployment, request.usage)
 
 
 def _model_facts(model: inspection.Model) -> ModelFacts:

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from vllm_spyre.core.config.settings import CARD, CPU, Settings
-from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.config.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -41,17 +40,6 @@ def allotted_cards(environ: Mapping[str, str]) -> int | None:
     names = r"PCIDEVICE_IBM_COM_(AIU|SPYRE)_[PV]F(_TIER\d)?|AIU_PCIE_IDS|AIU_WORLD_RANK_\d+"
     lists = " ".join(value for name, value in environ.items() if re.fullmatch(names, name))
     return len(set(lists.lower().replace(",", " ").split())) or None
-
-
-def backend(settings: Settings, machine: Machine) -> str:
-    chosen = settings.dynamo_backend or (CARD if machine.runtime or machine.cards else CPU)
-    if chosen != CPU and not machine.runtime:
-        why = f"The back end is {chosen}" if settings.dynamo_backend else "A Spyre card is allotted"
-        raise Refusal(
-            f"{why}, but torch_sendnn is not installed. "
-            "Use the Spyre image, or set VLLM_SPYRE_DYNAMO_BACKEND=eager for the CPU back end."
-        )
-    return chosen
 
 
 def threads(settings: Settings, machine: Machine, ranks: int) -> int:

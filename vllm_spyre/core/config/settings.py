@@ -9,18 +9,13 @@ from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.scheduling.limits import BLOCK, Shape
 
 PREFIXES = ("VLLM_SPYRE_", "SENDNN_INFERENCE_")
-CPU, CARD, COMPILE_ONLY = "eager", "sendnn", "sendnn_compile_only"
-BACKENDS = {CPU: CPU, "inductor": CPU, CARD: CARD, "sendnn_decoder": CARD, COMPILE_ONLY: COMPILE_ONLY}
 SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
-def _one_of(choices: Mapping[str, Any]) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
-        if text.lower() not in choices:
-            raise ValueError(f"one of {', '.join(choices)}")
-        return choices[text.lower()]
-
-    return parse
+def switch(text: str) -> bool:
+    if text.lower() not in SWITCHES:
+        raise ValueError(f"one of {', '.join(SWITCHES)}")
+    return SWITCHES[text.lower()]
 
 
 def _whole(least: int) -> Callable[[str], int]:
@@ -36,16 +31,13 @@ def _sizes(text: str) -> tuple[int, ...]:
     return tuple(_whole(1)(part.strip()) for part in text.strip(", ").split(","))
 
 
-switch = _one_of(SWITCHES)
-
-
 def _setting(default: Any, parse: Callable[[str], Any], name: str | None = None) -> Any:
     return field(default=default, metadata={"parse": parse, "name": name})
 
 
 @dataclass(frozen=True)
 class Settings:
-    dynamo_backend: str | None = _setting(None, _one_of(BACKENDS))
+    dynamo_backend: str | None = _setting(None, str.lower)
     warmup_prompt_lens: tuple[int, ...] = _setting((), _sizes)
     warmup_batch_sizes: tuple[int, ...] = _setting((), _sizes)
     cp_interleave_steps: bool = _setting(True, switch)

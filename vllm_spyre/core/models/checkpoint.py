@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -21,6 +21,10 @@ SAVE_AGAIN = "Load the model with a current sentence-transformers, and save it a
 class Weight:
     file: Path
     shape: tuple[int, ...]
+    dtype: str  # as safetensors names it
+
+
+Headers = Mapping[str, Weight]  # by the tensor's name
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
@@ -79,8 +83,7 @@ def weight_files(folder: Path) -> list[str]:
     return sorted(set(map(str, shards.values())))
 
 
-def weights(folder: Path) -> dict[str, Weight]:
-    """Every tensor's header."""
+def read_headers(folder: Path) -> Headers:
     require_safetensors(folder, file_names(folder))
     found = {}
     for file in (folder / name for name in weight_files(folder)):
@@ -91,7 +94,7 @@ def weights(folder: Path) -> dict[str, Weight]:
             with safe_open(file, framework="numpy") as tensors:
                 for name in tensors.keys():  # noqa: SIM118
                     header = tensors.get_slice(name)
-                    found[name] = Weight(file, tuple(header.get_shape()))
+                    found[name] = Weight(file, tuple(header.get_shape()), header.get_dtype())
         except SafetensorError as error:
             raise Refusal(f"{file} is truncated or damaged ({error}). Download the model again.") from None
         except OSError as error:

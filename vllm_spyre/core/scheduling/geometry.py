@@ -1,12 +1,18 @@
 """Where tokens go: chunk bounds, padding, block tables and cache slots.
 
-A card's prefill frame for the tokens [start, end), with a chunk of four blocks:
+A card takes rectangles alone. Below, each cell is a block, `J` is the junk block and `.` is right padding.
 
-    table   | junk | cached | cached | cached | cached | cached | new | new, then right padding |
-    frame                                     |<------------------- chunk -------------------->|
-    slots                                     |  junk  |  junk  | new | new                     |
+A prefill call is one whole chunk, here of 4 blocks, that ends with the block of its last token. Junk on the left
+brings the table to whole chunks. This prompt has the blocks a to g, and a to e are cached:
 
-The frame ends with the block of the last token. Junk blocks on the left bring the table to whole chunks.
+    block_table   | J | a | b | c | d | e | f | g.|      left = 1 block, tkv = 8 blocks
+    tokens                        | d | e | f | g.|      d and e are computed again,
+    slot_mapping                  | J | J | f | g |      and written to junk, since they may be shared
+
+A decode call has one token for each row. Junk on the left makes every row end in the table's last column:
+
+    block_table   | J | J | p |      left = 2 blocks, tkv = left + the row's tokens
+                  | q | r | s |      left = 0
 """
 
 from collections.abc import Sequence
@@ -63,11 +69,14 @@ def is_decoding(stored: int, known: int, prompt: int) -> bool:
 
 def chunk_end(limits: Limits, start: int, length: int, scored: bool = False) -> int:
     """Where the prefill step that begins at `start` ends."""
-    if scored:  # a card returns logits for the frame's last block alone
+    if scored:  # a card returns logits for the call's last block alone
         return min(width(start + 1), length)
     if not limits.padded:
         return min(start + limits.chunk, length)
-    return min(width(length) - (width(length) - start - 1) // limits.chunk * limits.chunk, length)
+    # Chunks are counted back from the prompt's last block, so the first one is the short one.
+    padded_end = width(length)
+    later_chunks = (padded_end - start - 1) // limits.chunk
+    return min(padded_end - later_chunks * limits.chunk, length)
 
 
 def chunks_left(limits: Limits, start: int, length: int, scored: bool = False) -> int:
@@ -75,7 +84,7 @@ def chunks_left(limits: Limits, start: int, length: int, scored: bool = False) -
 
 
 def compiled_max_len(limits: Limits) -> int:
-    """The longest table of any frame, which a card must be compiled for."""
+    """The longest table of any call, which a card must be compiled for."""
     return round_up(limits.max_model_len, limits.chunk)
 
 
@@ -85,7 +94,7 @@ def prefill_inputs(span: Span, chunk: int) -> PaddedInputs:
     first = max(stop - chunk, 0)
     before, after = [0] * (chunk - (stop - first)), [0] * (stop - span.end)
     table = [JUNK_BLOCK] * ((tkv - stop) // BLOCK) + list(span.blocks[: stop // BLOCK])
-    # Cached blocks may be shared, so what the frame computes again must not be written to them.
+    # Cached blocks may be shared, so what the call computes again must not be written to them.
     new = span.blocks[span.start // BLOCK : stop // BLOCK]
     written = [JUNK_BLOCK] * (chunk // BLOCK - len(new)) + list(new)
     return PaddedInputs(
@@ -109,23 +118,26 @@ def decode_inputs(spans: Sequence[Span], min_rows: int = 1) -> PaddedInputs:
     rows = [(span, position) for span in spans for position in range(span.start, span.end)]
     rows += rows[-1:] * (min_rows - len(rows))
     columns = blocks_for(max(span.end for span in spans))
-    frame = PaddedInputs([], [], [], [], [], [])
+    inputs = PaddedInputs([], [], [], [], [], [])
     for span, position in rows:
         own = position // BLOCK + 1
-        frame.tokens.append([span.tokens[position]])
-        frame.positions.append([position])
-        frame.slots.append([slot(span.blocks, position)])
-        frame.table.append([*[JUNK_BLOCK] * (columns - own), *span.blocks[:own]])
-        frame.left.append((columns - own) * BLOCK)
-        frame.tkv.append(frame.left[-1] + position + 1)
-    return frame
+        inputs.tokens.append([span.tokens[position]])
+        inputs.positions.append([position])
+        inputs.slots.append([slot(span.blocks, position)])
+        inputs.table.append([*[JUNK_BLOCK] * (columns - own), *span.blocks[:own]])
+        inputs.left.append((columns - own) * BLOCK)
+        inputs.tkv.append(inputs.left[-1] + position + 1)
+    return inputs
 
 
 def slots_paid(limits: Limits, spans: Sequence[Span]) -> tuple[int, int]:
     """The (useful, padding) slots of a step: tokens computed for a prefill, cache slots read for a decode."""
-    if spans[0].decoding and spans[-1].decoding:
-        rows = [position + 1 for span in spans for position in range(span.start, span.end)]
-        useful, paid = sum(rows), max(len(rows), limits.min_rows) * width(max(rows))
+    if spans[-1].decoding:
+        lengths = [position + 1 for span in spans for position in range(span.start, span.end)]
+        useful = sum(lengths)
+        paid = max(len(lengths), limits.min_rows) * width(max(lengths))
     else:
-        useful, paid = sum(span.end - span.start for span in spans), limits.chunk
-    return useful, paid - useful if limits.padded else 0
+        useful = sum(span.end - span.start for span in spans)
+        paid = limits.chunk
+    padding = paid - useful if limits.padded else 0
+    return useful, padding

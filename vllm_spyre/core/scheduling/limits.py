@@ -16,21 +16,22 @@ class Limits:
     max_num_seqs: int  # requests under way at once
     chunk: int  # prompt tokens in a step
     rows: int  # decode rows in a step, drafts included
-    max_batch_context: int  # decode rows x the longest row's slots
+    max_batch_context: int  # in a decode step: rows x the longest row's slots
     blocks: int  # cache blocks, the junk block included
     padded: bool  # a call is one whole chunk or one rectangle of decode rows, as on a card
     min_rows: int = 1  # a narrower decode is filled with copies of its row
 
     @property
     def full_length_requests(self) -> int:
-        """How many requests of `context` tokens can be under way at once, with no prefix in common."""
+        """How many requests of `max_model_len` tokens can be under way at once, with no prefix in common."""
         blocks_each = math.ceil(self.max_model_len / BLOCK)
         return min(self.max_num_seqs, (self.blocks - 1) // blocks_each)
 
     def __str__(self) -> str:
         return (
-            f"up to {self.max_num_seqs} requests at once, or {self.full_length_requests} of the full {self.max_model_len} tokens; "
-            f"chunks of {self.chunk}, {self.blocks} cache blocks, and {self.max_batch_context} slots in a decode step"
+            f"up to {self.max_num_seqs} requests at once, "
+            f"or {self.full_length_requests} of the full {self.max_model_len} tokens; chunks of {self.chunk}, "
+            f"{self.blocks} cache blocks, and a batch x context of {self.max_batch_context}"
         )
 
 

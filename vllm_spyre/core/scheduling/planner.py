@@ -86,7 +86,11 @@ class Planner:
             if oldest in fitting:
                 return oldest
             fitting = running  # admit nobody else until there is room for it
-        return min(fitting, key=lambda p: (p.priority, self._chunks_left(p), not p.running, p.arrival), default=None)
+        return min(fitting, key=self._urgency, default=None)
+
+    def _urgency(self, prompt: Prompt) -> tuple[int, int, bool, float]:
+        """Lower goes first."""
+        return prompt.priority, self._chunks_left(prompt), not prompt.running, prompt.arrival
 
     def _chunks_left(self, prompt: Prompt) -> int:
         return geometry.chunks_left(self.limits, prompt.done, prompt.length, prompt.scored)
@@ -121,26 +125,33 @@ class Planner:
         return min(self.limits.rows, self.limits.max_batch_context // geometry.width(length))
 
     def _group(self, rows: Sequence[Row], due: Row | None, now: float) -> list[Row]:
-        """The rows that clear the most waiting for their cost, which on a card is rows x the longest."""
-        best: list[Row] = []
-        fitting: list[Row] = []
+        """The rows that clear the most waiting for their cost. Each width that some row has is tried."""
+        best_group: list[Row] = []
         best_rate = -1.0
+        fitting: list[Row] = []  # the rows that are no wider than `width`
         by_length = sorted(rows, key=lambda row: row.length)
-        for width, peers in groupby(by_length, key=lambda row: geometry.width(row.length)):
-            fitting += peers
+        for width, rows_of_width in groupby(by_length, key=lambda row: geometry.width(row.length)):
+            fitting += rows_of_width
             if due and due.length > width:
-                continue
-            fitting.sort(key=lambda row: (row.served, row is not due))
-            slots = width if self.limits.padded else 0
-            waited, rate, count = 0.0, 0.0, 0
-            for row in fitting[: self._rows_at(width)]:
-                waited += now - row.served + TOKEN_S
-                if (with_row := waited / (STEP_SLOTS + (count + 1) * slots)) < rate:
-                    break
-                rate, count = with_row, count + 1
+                continue  # the overdue row must be in the step
+            fitting.sort(key=lambda row: (row.served, row is not due))  # the longest wait first
+            count, rate = self._rows_worth_taking(fitting, width, now)
             if rate > best_rate:
-                best, best_rate = fitting[:count], rate
-        return best
+                best_group, best_rate = fitting[:count], rate
+        return best_group
+
+    def _rows_worth_taking(self, rows: Sequence[Row], width: int, now: float) -> tuple[int, float]:
+        """How many of the first rows to take, and the seconds of waiting that they clear for each slot of cost."""
+        row_cost = width if self.limits.padded else 0
+        cleared, cost = 0.0, STEP_SLOTS
+        count, rate = 0, 0.0
+        for row in rows[: self._rows_at(width)]:
+            cleared += now - row.served + TOKEN_S
+            cost += row_cost
+            if cleared / cost < rate:
+                break  # this row costs more than it clears, and so does each one after it
+            count, rate = count + 1, cleared / cost
+        return count, rate
 
 
 def _seniority(prompt: Prompt) -> tuple[int, float]:

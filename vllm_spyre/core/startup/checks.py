@@ -3,41 +3,41 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from vllm_spyre.core.config import settings, versions
 from vllm_spyre.core.config.machine import Machine
-from vllm_spyre.core.config.settings import CARD
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.models.families import Config
 from vllm_spyre.core.scheduling.limits import BLOCK
+from vllm_spyre.core.startup.backend import Description
 from vllm_spyre.core.startup.facts import Host
 from vllm_spyre.core.startup.report import Finding
 from vllm_spyre.core.startup.sizing import GIB
-from vllm_spyre.device.cpu import variables
 
 MIB = 2**20
 PROCESS_BYTES, RANK_BYTES = 1100 * MIB, 400 * MIB  # the server and its engine with no model; each further rank
 QUEUE_BYTES, RANK_QUEUE_BYTES = 160 * MIB, 240 * MIB  # vLLM's rings in shared memory: to all ranks, and from each
 
 
-def of_host(host: Host, environ: Mapping[str, str], hub_folder: str) -> list[Finding]:
-    device = "a Spyre card" if host.on_card else "the CPU"
-    unused = [*settings.unused(environ), *variables.unused(environ, host.on_card)]
-    findings = [
-        Finding("back end", "ok", f"{host.backend}, for {device}, with {host.threads} threads for each rank."),
-        cards(host.backend, host.machine, host.ranks),
+def of_host(backend: Description, host: Host, hub_folder: str) -> list[Finding]:
+    environ = host.environ
+    threads = backend.threads(host)
+    unused = [*settings.unused(environ), *unused_cpu_variables(environ, backend.vllm_variables(environ))]
+    return [
+        Finding("back end", "ok", f"{backend.name}, for {backend.device}, with {threads} threads for each rank."),
+        *backend.check_host(host),
         *(Finding("settings", "note", f"{name} is not used by this back end.") for name in unused),
         installed_versions(),
         shared_memory(host.ranks),
         writable("TMPDIR", environ.get("TMPDIR") or tempfile.tempdir or "/tmp", needed=True),
         writable("HF_HOME", hub_folder, needed=False),
     ]
-    if host.on_card and host.settings.cache_enabled and host.settings.cache_dir:
-        compiles = not host.settings.require_precompiled_decoders
-        findings.append(writable("TORCH_SENDNN_CACHE_DIR", host.settings.cache_dir, needed=compiles))
-    return findings
+
+
+def unused_cpu_variables(environ: Mapping[str, str], used: Collection[str]) -> list[str]:
+    return sorted(name for name in environ if name.startswith("VLLM_CPU_") and name not in used)
 
 
 def installed_versions() -> Finding:
@@ -47,16 +47,11 @@ def installed_versions() -> Finding:
     return Finding("versions", "ok", ", ".join(f"{name} {version}" for name, version in versions.installed().items()))
 
 
-def cards(backend: str, machine: Machine, ranks: int) -> Finding:
-    if backend != CARD:
+def no_cards_needed(backend: str, machine: Machine) -> Finding:
+    if machine.cards:
         idle = f"{machine.cards} allotted, and left idle because the back end is set to {backend}."
-        return Finding("cards", "note", idle) if machine.cards else Finding("cards", "ok", "None needed.")
-    if machine.cards is None:
-        return Finding("cards", "unknown", f"{ranks} needed. Nothing in the environment lists the allotted cards.")
-    text = f"{machine.cards} allotted, and --tensor-parallel-size is {ranks}."
-    if machine.cards < ranks:
-        return Finding("cards", "fail", f"{text} Request {ranks} cards, or lower it.")
-    return Finding("cards", "ok" if machine.cards == ranks else "note", text)
+        return Finding("cards", "note", idle)
+    return Finding("cards", "ok", "None needed.")
 
 
 def shared_memory(ranks: int, folder: Path = Path("/dev/shm")) -> Finding:

@@ -5,24 +5,17 @@ from dataclasses import dataclass
 
 from vllm_spyre.core.config import machine, settings
 from vllm_spyre.core.config.machine import Machine
-from vllm_spyre.core.config.settings import CPU, Settings
+from vllm_spyre.core.config.settings import Settings
 from vllm_spyre.core.models.families import Config
 from vllm_spyre.core.scheduling.drafts import Speculation
-from vllm_spyre.device.cpu.variables import CpuVariables
 
 
 @dataclass(frozen=True)
 class Host:
     machine: Machine
     settings: Settings
-    backend: str
-    cpu: CpuVariables  # all unset on a card
+    environ: Mapping[str, str]  # for the variables that only one back end reads
     ranks: int
-    threads: int  # for each rank
-
-    @property
-    def on_card(self) -> bool:
-        return self.backend != CPU
 
 
 @dataclass(frozen=True)
@@ -52,10 +45,4 @@ class Flags:
 
 
 def read_host(environ: Mapping[str, str], ranks: int) -> Host:
-    hardware = machine.inspect(environ)
-    variables = settings.read(environ)
-    backend = machine.backend(variables, hardware)
-    cpu = variables.read(environ) if backend == CPU else CpuVariables()
-    variables.check_binding(cpu, ranks, hardware.cpu_ids)
-    threads = cpu.threads or machine.threads(variables, hardware, ranks)
-    return Host(hardware, variables, backend, cpu, ranks, threads)
+    return Host(machine.inspect(environ), settings.read(environ), environ, ranks)

@@ -43,22 +43,34 @@ class Rows:
 
     def __init__(self, spans: Sequence[Span], heads: int, kv_heads: int, size: int) -> None:
         rows = [(span.blocks[: at // BLOCK + 1], at) for span in spans for at in range(span.start, span.end)]
-        self.count, self.columns = len(rows), max(len(blocks) for blocks, _ in rows)
-        table = np.array([[*blocks, *[-1] * (self.columns - len(blocks))] for blocks, _ in rows], np.int32)
-        self._last = np.array([position for _, position in rows], np.int32)
+        self.count = len(rows)
+        self.columns = max(len(blocks) for blocks, _ in rows)
+        self._last = np.array([position for _, position in rows], np.int32)  # [rows]
+        table = np.full((self.count, self.columns), -1, np.int32)  # each row's blocks, then -1
+        for row, (blocks, _) in enumerate(rows):
+            table[row, : len(blocks)] = blocks
 
-        live = np.flatnonzero(np.repeat(table >= 0, heads, axis=0)).astype(np.int32)
-        query, column = np.divmod(live, self.columns)
-        row, head = np.divmod(query, heads)
-        page = (table[row, column] * kv_heads + head // (heads // kv_heads))[:, None]
-        # Slots past a row's end may hold anything, and 0 x NaN is NaN: read the block's first slot in their place.
-        offsets = np.where(column[:, None] * BLOCK + OFFSETS <= self._last[row, None], OFFSETS, 0)
-        self._live = None if len(live) == table.size * heads else torch.from_numpy(live).long()
+        # The scores are a grid of [rows x heads, columns]. Each cell that has a block is a segment.
+        has_block = np.repeat(table >= 0, heads, axis=0)
+        cells = np.flatnonzero(has_block).astype(np.int32)  # [segments], as is all that follows from it
+        query, column = np.divmod(cells, self.columns)
+        row_index, head = np.divmod(query, heads)
+        kv_head = head // (heads // kv_heads)
+        self._live = None if has_block.all() else torch.from_numpy(cells).long()
         self._query = torch.from_numpy(query)
-        self._key_rows = torch.from_numpy(page * size + np.arange(size, dtype=np.int32)).view(-1)
-        self._key_starts = torch.arange(len(live), dtype=torch.int32) * size
-        self._value_rows = torch.from_numpy(page * BLOCK + offsets).view(-1)
-        self._value_starts = torch.from_numpy(np.flatnonzero(column == 0).astype(np.int32) * BLOCK)
+
+        # A page is one head's part of one block: `size` rows of the keys' table, and BLOCK rows of the values'.
+        page = (table[row_index, column] * kv_heads + kv_head)[:, None]  # [segments, 1]
+        key_rows = page * size + np.arange(size, dtype=np.int32)  # [segments, size]
+        self._key_rows = torch.from_numpy(key_rows).view(-1)
+        self._key_starts = torch.arange(len(cells), dtype=torch.int32) * size  # one sum for each segment
+
+        # Slots past a row's end may hold anything, and 0 x NaN is NaN: read the block's first slot in their place.
+        is_written = column[:, None] * BLOCK + OFFSETS <= self._last[row_index, None]  # [segments, BLOCK]
+        value_rows = page * BLOCK + np.where(is_written, OFFSETS, 0)
+        first_segments = np.flatnonzero(column == 0).astype(np.int32)
+        self._value_rows = torch.from_numpy(value_rows).view(-1)
+        self._value_starts = torch.from_numpy(first_segments * BLOCK)  # one sum for each row and head
         self._hidden: dict[int, torch.Tensor] = {}
 
     def attend(self, queries: torch.Tensor, layer: Layer, scale: float, window: int, total: bool) -> Attended:
@@ -167,7 +179,8 @@ def _attend(
     scale = queries.shape[-1] ** -0.5 if scale is None else scale
     outputs, start = [], 0
     for part in step.parts:
-        own = queries[0, start : (start := start + part.count)]
+        own = queries[0, start : start + part.count]  # [tokens, heads, size]
+        start += part.count
         output, sums = part.attend(own, layer, scale, sliding_window, sinks is not None)
         if sinks is not None and sums is not None:  # a sink takes a share of the weight and adds no value
             output = output * (sums - sinks).sigmoid_().unsqueeze(-1).to(output.dtype)

@@ -1,28 +1,34 @@
 """A decoder on the CPU: the model of ibm-fms, with our attention and with its layers fused and packed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from transformers import PreTrainedConfig
 
+from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.scheduling.geometry import Span
 from vllm_spyre.core.scheduling.limits import Limits
+from vllm_spyre.device.backend import Decoder, Heartbeat
 from vllm_spyre.device.cpu import attention, layers
+from vllm_spyre.device.cpu.loader import CpuLoader
+from vllm_spyre.device.cpu.rope import Rotary
+from vllm_spyre.device.cpu.threads import Threads
 from vllm_spyre.device.models.image_embeds import Embed
-from vllm_spyre.device.models.rope import Rotary
 
 
-class CpuDecoder:
-    def __init__(
-        self, model: Any, config: PreTrainedConfig, dtype: torch.dtype, limits: Limits, beat: Callable[[], None]
-    ) -> None:
-        self.model = model
-        self._beat = beat
+class CpuDecoder(Decoder):
+    def __init__(self, deployment: Deployment, config: PreTrainedConfig, limits: Limits, heartbeat: Heartbeat) -> None:
+        model = self.model = CpuLoader(deployment, config).load()
+        dtype = getattr(torch, deployment.dtype)
+        self._heartbeat = heartbeat
+        self._threads = Threads(adapt=deployment.settings.update_thread_config)
         body = model.base_model
         first = body.layers[0].attn
         self._heads = (first.nheads, first.kvheads, first.emb_kq_per_head)
-        self._rotary = Rotary(config, first.emb_kq_per_head, limits.max_model_len) if first.position_encoder else None
+        self._rotary = None
+        if first.position_encoder:
+            self._rotary = Rotary(config.get_text_config(), first.emb_kq_per_head, limits.max_model_len)
         self._cache = [attention.empty_cache(limits.blocks, *self._heads[1:], dtype) for _ in body.layers]
         self._head = layers.Linear(dtype, model.head)
         self._logits_divisor = getattr(model.config, "logits_scaling", 1)
@@ -34,6 +40,10 @@ class CpuDecoder:
         for block in body.layers:
             self._fuse(block, dtype)
 
+    @property
+    def embedding(self) -> torch.nn.Module:
+        return self.model.base_model.embedding
+
     def warm_up(self, embed: Embed | None) -> None:
         """Kernels are generated at their first use."""
         self.run([Span([0, 0], [1], 0, 1, 1, decoding=False)], embed)
@@ -41,7 +51,7 @@ class CpuDecoder:
 
     @torch.inference_mode()
     def run(self, spans: Sequence[Span], embed: Embed | None) -> torch.Tensor:
-        """The fp32 logits that the spans ask for, in their order. Decoding spans come first."""
+        self._threads.adapt()
         tokens: list[int] = []
         places: list[int] = []
         wanted: list[int] = []
@@ -52,7 +62,7 @@ class CpuDecoder:
         inputs, positions = torch.tensor([tokens]), torch.tensor([places])
         if self._rotary:
             self._rotary.seek(positions)
-        step = attention.Step(spans, *self._heads, self._beat)
+        step = attention.Step(spans, *self._heads, self._heartbeat)
         inputs = embed(inputs, len(tokens)) if embed else inputs
         hidden, _ = self.model.base_model(
             inputs,

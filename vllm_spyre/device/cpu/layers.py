@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from vllm_spyre.device.processor import has_bf16_kernels
+
 Product = Callable[[torch.Tensor], torch.Tensor]
 FEW_ROWS, WIDENED_VALUES = 3, 1 << 18
 
@@ -38,10 +40,6 @@ def _scales(layer: Any) -> torch.Tensor:
 class Kernel(NamedTuple):
     takes: Callable[[torch.Tensor], bool]  # whether this processor can run it, on this weight
     pack: Callable[[torch.Tensor, torch.Tensor | None], Product]
-
-
-def has_bf16_kernels() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _onednn(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:

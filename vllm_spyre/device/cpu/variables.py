@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from vllm_spyre.core.errors import Refusal
 
-PREFIX = "VLLM_CPU_"
 CACHE, BIND = "VLLM_CPU_KVCACHE_SPACE", "VLLM_CPU_OMP_THREADS_BIND"
 
 
@@ -42,11 +41,10 @@ def check_binding(variables: CpuVariables, ranks: int, available: Set[int]) -> N
         raise Refusal(f"{BIND} names processor {min(missing)}, and this process may use only {usable}.")
 
 
-def unused(environ: Mapping[str, str], on_card: bool) -> list[str]:
-    used = [] if on_card else [CACHE, BIND]
+def used(environ: Mapping[str, str]) -> list[str]:
     if _value(environ, BIND) == "auto":  # vLLM's binding by NUMA node, which we lack
-        used = [name for name in used if name != BIND]
-    return sorted(name for name in environ if name.startswith(PREFIX) and name not in used)
+        return [CACHE]
+    return [CACHE, BIND]
 
 
 def _value(environ: Mapping[str, str], name: str) -> str:

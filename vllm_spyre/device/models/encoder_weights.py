@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, PreTrain
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.models import checkpoint, families
 from vllm_spyre.core.models.chain import Step
-from vllm_spyre.device.models import loader
+from vllm_spyre.device.models import weights
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -26,7 +26,7 @@ def model_class(config: PreTrainedConfig) -> Any:
     return AutoModelForSequenceClassification if config.architectures[0] in families.CLASSIFIERS else AutoModel
 
 
-def verify(folder: Path, config: PreTrainedConfig, steps: Sequence[Step]) -> None:
+def verify(folder: Path, config: PreTrainedConfig, headers: checkpoint.Headers, steps: Sequence[Step]) -> None:
     """Refuse unless the model and each module have every weight, at its size, and no other. Reads only headers."""
     kind = model_class(config)
     try:
@@ -39,15 +39,15 @@ def verify(folder: Path, config: PreTrainedConfig, steps: Sequence[Step]) -> Non
 
     prefix = f"{model.base_model_prefix}."
     wanted = {name.removeprefix(prefix): tuple(weight.shape) for name, weight in model.state_dict().items()}
-    stored = {_current_name(name.removeprefix(prefix)): shape for name, shape in _shapes(folder).items()}
+    stored = {_current_name(name.removeprefix(prefix)): shape for name, shape in _shapes(headers).items()}
     needed = {name: shape for name, shape in stored.items() if name in wanted or not MAY_BE_SPARE.search(name)}
     _compare(folder, wanted, needed)
     for step in steps:
-        _compare(folder / step.path, step.shapes(), _shapes(folder / step.path))
+        _compare(folder / step.path, step.shapes(), _shapes(checkpoint.read_headers(folder / step.path)))
 
 
-def _shapes(folder: Path) -> Shapes:
-    return {name: weight.shape for name, weight in checkpoint.weights(folder).items()}
+def _shapes(headers: checkpoint.Headers) -> Shapes:
+    return {name: weight.shape for name, weight in headers.items()}
 
 
 def _current_name(name: str) -> str:
@@ -57,7 +57,7 @@ def _current_name(name: str) -> str:
 
 
 def _compare(folder: Path, wanted: Shapes, stored: Shapes) -> None:
-    loader.refuse_mismatch(
+    weights.refuse_mismatch(
         str(folder),
         missing=wanted.keys() - stored.keys(),
         unused=stored.keys() - wanted.keys(),

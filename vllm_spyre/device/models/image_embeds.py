@@ -14,12 +14,12 @@ class EncodedImage(NamedTuple):
     embeddings: torch.Tensor  # one for each position
 
 
-def embedder(table: torch.nn.Module, pictures: Sequence[EncodedImage] = (), start: int = 0, end: int = 0) -> Embed:
+def embedder(table: torch.nn.Module, images: Sequence[EncodedImage] = (), start: int = 0, end: int = 0) -> Embed:
     """For a step that prefills the positions [start, end). What a card computes again before them goes to junk."""
 
     def embed(tokens: torch.Tensor, stop: int) -> torch.Tensor:
         inputs = table(tokens)
-        for positions, embeddings in pictures:
+        for positions, embeddings in images:
             inside = (start <= positions) & (positions < end)
             inputs[0, positions[inside] + stop - end] = embeddings[inside].to(inputs.dtype)
         return inputs

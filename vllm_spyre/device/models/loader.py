@@ -5,8 +5,10 @@ So we use its adapters for what they know, a weight's name and order of rows, an
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,8 +18,9 @@ from torch import nn
 from transformers import PreTrainedConfig
 
 from vllm_spyre.core.deployment import Deployment
-from vllm_spyre.core.models import families, quantization
-from vllm_spyre.device.models import rope, vision, weights
+from vllm_spyre.core.models import checkpoint, families, quantization
+from vllm_spyre.core.models.checkpoint import Headers
+from vllm_spyre.device.models import vision, weights
 from vllm_spyre.device.models.weights import refuse_mismatch
 
 SHARED_FIELDS = {
@@ -30,55 +33,55 @@ SHARED_FIELDS = {
     "activation_fn": "hidden_act",
     "max_expected_seq_len": "max_position_embeddings",
 }
-CARD_HEAD_SIZE = 128  # Granite Vision's heads compile only at this size
 NUDGE = 1e-6  # ibm-fms keeps the MLP's width as a ratio, multiplies it back and rounds down, which can lose a unit
 EMBEDDING, HEAD = "base_model.embedding.weight", "head.weight"
 EMBEDDER_PARTS = re.compile(r"model\.(embed_tokens|layers|norm)\b")  # its checkpoint may also hold any head
 SUMMED_BIASES = (".dense.bias", ".w2.bias")  # of layers whose outputs are added up over the ranks
 
 
-def verify(deployment: Deployment, config: PreTrainedConfig) -> None:
-    """Refuse unless the checkpoint has each weight of the model, at its size, and no other. Reads only headers."""
-    _Loader(deployment, config, headless=False).verify()
-    if hasattr(config, "vision_config"):
-        vision.verify(deployment, config)
+class Loader(ABC):
+    """Each back end has a subclass, which says in what form it takes the weights."""
 
-
-def load_decoder(deployment: Deployment, config: PreTrainedConfig, headless: bool = False) -> Any:
-    """On a card the weights are fp16, or FP8. On the CPU they keep the checkpoint's types until they are packed."""
-    loader = _Loader(deployment, config, headless)
-    model = loader.random() if deployment.random_weights else loader.load()
-    loader.fit_biases(model)
-    model.post_init()
-    if hasattr(config, "vision_config"):
-        model.base_model.embedding = _IdsOrEmbeddings.from_pretrained(model.base_model.embedding.weight)
-    model.eval().requires_grad_(False)
-    if deployment.on_card and hasattr(model.base_model, "rot_emb"):
-        rope.overwrite(model.base_model.rot_emb, config.get_text_config(), loader.text["head_dim"])
-    return model
-
-
-class _Loader:
-    def __init__(self, deployment: Deployment, config: PreTrainedConfig, headless: bool) -> None:
+    def __init__(self, deployment: Deployment, config: PreTrainedConfig, headless: bool = False) -> None:
         plain = config.to_dict()
-        self.deployment, self.headless = deployment, headless
+        self.deployment, self.config, self.headless = deployment, config, headless
         self.text = families.text_config(plain)
         self.family = families.decoder(self.text) if headless else families.generator(plain)
         self.fp8 = quantization.read(plain)
-        self.static = bool(self.fp8 and self.fp8.static and deployment.on_card)  # else no input scale is used
         self.may_tie = headless or any(part.get("tie_word_embeddings") for part in (plain, self.text))
         self.module = import_module(f"fms.models.{self.family.module}")
-        fields = _fields(deployment, self.family, self.text)
-        self.stored_config = getattr(self.module, self.family.config)().updated(**fields)
-        self.head_size = self.text["head_dim"]
-        if deployment.on_card and plain["model_type"] == "llava_next" and self.family.module == "granite":
-            self.head_size = max(self.head_size, CARD_HEAD_SIZE)
-            fields |= {"head_dim": self.head_size, "pad_id": -1}
-        self.fields = fields
+        self.stored_config = getattr(self.module, self.family.config)().updated(**_fields(self.family, self.text))
 
-    def verify(self) -> Collection[str]:
-        """Returns the names of the stored tensors."""
-        given = dict(self._tensors(headers_only=True))
+    @abstractmethod
+    def own_fields(self) -> dict[str, Any]:
+        """Fields of ibm-fms's config that differ from the checkpoint's."""
+
+    @abstractmethod
+    def fp8_linear(self, linear: nn.Linear, fp8: quantization.Fp8) -> nn.Module:
+        """What stands in for a layer whose weights are FP8."""
+
+    @abstractmethod
+    def reshape(self, name: str, tensor: torch.Tensor) -> torch.Tensor | None:
+        """A whole tensor in the shape that the model has for it, or None if the model has no use for it."""
+
+    @abstractmethod
+    def dtype_of(self, name: str, tensor: torch.Tensor) -> torch.dtype: ...
+
+    def verify(self, headers: Headers) -> None:
+        """Refuse unless the checkpoint has each weight of the model, at its size, and no other."""
+        self._verified_names(headers)
+        if hasattr(self.config, "vision_config"):
+            vision.verify(self.deployment, self.config, headers)
+
+    def load(self) -> Any:
+        model = self._random() if self.deployment.random_weights else self._stored()
+        model.post_init()
+        if hasattr(self.config, "vision_config"):
+            model.base_model.embedding = _IdsOrEmbeddings.from_pretrained(model.base_model.embedding.weight)
+        return model.eval().requires_grad_(False)
+
+    def _verified_names(self, headers: Headers) -> Collection[str]:
+        given = dict(self._tensors(headers, headers_only=True))
         wanted = self._build(given.keys(), ranks=1).state_dict()
         tied = self._left_to_tie(given.keys())
         refuse_mismatch(
@@ -89,15 +92,16 @@ class _Loader:
         )
         return given.keys()
 
-    def load(self) -> Any:
+    def _stored(self) -> Any:
         # Start-up has verified the tie. Since then, vLLM has cleared tie_word_embeddings if a head is stored.
         self.may_tie = True
-        model = self._build(self.verify(), self.deployment.ranks)
-        for name, whole in self._tensors(headers_only=False):
+        headers = checkpoint.read_headers(Path(self.deployment.folder))
+        model = self._build(self._verified_names(headers), self.deployment.ranks)
+        for name, whole in self._tensors(headers, headers_only=False):
             self._place(model, name, _shard(name, whole, model.get_parameter(name).shape, self.deployment.ranks))
         return model
 
-    def random(self) -> Any:
+    def _random(self) -> Any:
         blocks = self._build([], ranks=1).base_model.layers.named_modules(prefix="base_model.layers")
         scales = [f"{path}.weight_scale" for path, part in blocks if isinstance(part, nn.Linear)]
         model = self._build(scales, self.deployment.ranks)
@@ -115,44 +119,28 @@ class _Loader:
 
     def _build(self, names: Collection[str], ranks: int) -> Any:
         """The model for a checkpoint with these tensors, with no memory behind its weights."""
-        fields = self.fields | {"tie_heads": self._left_to_tie(names) is not None}
+        fields = self.own_fields() | {"tie_heads": self._left_to_tie(names) is not None}
         strategy = _TensorParallel(torch.distributed.group.WORLD) if ranks > 1 else NoOpStrategy
         with torch.device("meta"):
             model = getattr(self.module, self.family.model)(self.stored_config.updated(**fields), strategy)
         for path, part in list(model.named_modules()):
             if self.fp8 and isinstance(part, nn.Linear) and f"{path}.weight_scale" in names:
-                model.set_submodule(path, self._fp8_linear(part, self.fp8))
+                model.set_submodule(path, self.fp8_linear(part, self.fp8))
         return model
 
-    def _fp8_linear(self, linear: nn.Linear, fp8: quantization.Fp8) -> nn.Module:
-        if not self.deployment.on_card:
-            linear.weight_scale = nn.Parameter(torch.empty(linear.out_features, 1, device="meta"))
-            return linear
-        # Imported for FP8 alone: it is slow to load, and replaces a torch operation in the whole process.
-        from fms_mo.aiu_addons.fp8.fp8_linear import FP8Linear
-
-        # It cannot mix strategies. A weight's one scale is the same when repeated for each channel, and a scale
-        # for each token is finer than one for the step, which would make a request depend on its neighbours.
-        stored = {"strategy": "tensor" if self.static else "channel", "symmetric": True, "dynamic": False}
-        inputs = stored if self.static else {"strategy": "token", "dynamic": True}
-        scheme = {"weights": stored, "input_activations": inputs if fp8.activations else None}
-        with torch.device("meta"):
-            return FP8Linear(linear.in_features, linear.out_features, linear.bias is not None, scheme)
-
-    def _tensors(self, headers_only: bool) -> Iterator[tuple[str, torch.Tensor]]:
+    def _tensors(self, headers: Headers, headers_only: bool) -> Iterator[tuple[str, torch.Tensor]]:
         """Whole, and under the names that the model has for them."""
         folder = self.deployment.folder
-        for stored_path, layer in weights.layers(folder, self.fp8, vision=False, headers_only=headers_only):
+        for stored_path, layer in weights.layers(folder, headers, self.fp8, vision=False, headers_only=headers_only):
             path = _text_only_path(stored_path, self.family.body)
             if self.headless and not EMBEDDER_PARTS.match(path):
                 continue
             if not re.search(r"\.\d+\.", path):  # ibm-fms has FP8 layers only in its blocks
                 layer = weights.dequantized(layer)
             for kind, tensor in layer.items():
-                if kind != "input_scale" or self.static:
-                    with weights.reshaping(folder, stored_path):
-                        adapted = self._adapted(path, kind, tensor)
-                    yield from adapted.items()
+                with weights.reshaping(folder, stored_path):
+                    adapted = self._adapted(path, kind, tensor)
+                yield from adapted.items()
 
     def _adapted(self, path: str, kind: str, tensor: torch.Tensor) -> dict[str, torch.Tensor]:
         """A bias or scale goes through the adapter under its weight's name, so it is split and reordered with it."""
@@ -164,26 +152,17 @@ class _Loader:
         adapted = {}
         for aliased, part in parts.items():
             name = aliased.removesuffix(alias) + kind
-            if self.static and kind in weights.SCALES:
-                adapted[name] = part[0]
-            else:
-                adapted[name] = _widened(name, part, self.text["head_dim"], self.head_size)
+            reshaped = self.reshape(name, part)
+            if reshaped is not None:
+                adapted[name] = reshaped
         return adapted
 
     def _place(self, model: Any, name: str, tensor: torch.Tensor) -> None:
         path, _, kind = name.rpartition(".")
         layer = model.get_submodule(path)
-        kept = tensor.dtype == weights.FP8 or (tensor.dtype == torch.float32 and kind in weights.SCALES)
-        dtype = torch.float16 if self.deployment.on_card and not kept else tensor.dtype
+        dtype = self.dtype_of(name, tensor)
         own = tensor.to(dtype, copy=True, memory_format=torch.contiguous_format)  # not a view of the file
         setattr(layer, kind, nn.Parameter(own, requires_grad=False))
-
-    def fit_biases(self, model: Any) -> None:
-        """With weights alone in FP8, the card's layer computes in its scale's type, and leaves the bias as it is."""
-        if self.deployment.on_card and self.fp8 and not self.fp8.activations:
-            for layer in model.modules():
-                if getattr(layer, "has_bias", False):
-                    layer.bias.data = layer.bias.data.to(layer.weight_scale.dtype)
 
 
 class _IdsOrEmbeddings(nn.Embedding):
@@ -199,7 +178,7 @@ class _TensorParallel(TensorParallelStrategy):
         return super()._distribute_layer(block, layer)
 
 
-def _fields(deployment: Deployment, family: families.Family, text: families.Config) -> dict[str, Any]:
+def _fields(family: families.Family, text: families.Config) -> dict[str, Any]:
     fields = {ours: text[theirs] for ours, theirs in (SHARED_FIELDS | dict(family.fields)).items() if theirs in text}
     fields |= {"hidden_grow_factor": (text["intermediate_size"] + NUDGE) / text["hidden_size"], "multiple_of": 1}
     fields |= {"fused_weights": False, "p_dropout": 0.0}
@@ -214,8 +193,6 @@ def _fields(deployment: Deployment, family: families.Family, text: families.Conf
             "original_max_position_embeddings": given["original_max_position_embeddings"],
             "llama_4_scaling_beta": given.get("llama_4_scaling_beta") or 0,
         }
-    if not deployment.on_card and "rope_parameters" in text:
-        fields["max_expected_seq_len"] = 1  # the CPU has its own table
     return fields
 
 
@@ -223,18 +200,6 @@ def _text_only_path(path: str, body: str) -> str:
     """A layer's path in a plain text model, given its path in a vision model or in one saved without its head."""
     path = re.sub(r"^language_model\.|(?<=^model\.)language_model\.", "", path)
     return path if path.partition(".")[0] in (body, "lm_head") else f"{body}.{path}"
-
-
-def _widened(name: str, tensor: torch.Tensor, size: int, wanted: int) -> torch.Tensor:
-    """Pad each attention head with zeros, which changes no score."""
-    axis = 0 if ".attn.in_proj." in name else 1 if name.endswith(".attn.dense.weight") else None
-    if axis is None or size == wanted:
-        return tensor
-    heads = tensor.unflatten(axis, (-1, size))
-    shape = [*heads.shape[: axis + 1], wanted, *heads.shape[axis + 2 :]]
-    padded = heads.new_ones(shape) if name.endswith("_scale") else heads.new_zeros(shape)
-    padded.narrow(axis + 1, 0, size).copy_(heads)
-    return padded.flatten(axis, axis + 1)
 
 
 def _shard(name: str, tensor: torch.Tensor, shape: torch.Size, ranks: int) -> torch.Tensor:

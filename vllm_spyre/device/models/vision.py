@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,20 +10,22 @@ from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoModelForImage
 from transformers.utils import logging
 
 from vllm_spyre.core.deployment import Deployment
-from vllm_spyre.core.models import quantization
-from vllm_spyre.device.cpu import layers
+from vllm_spyre.core.models import checkpoint, quantization
+from vllm_spyre.core.models.checkpoint import Headers
 from vllm_spyre.device.models import weights
+from vllm_spyre.device.processor import has_bf16_kernels
 
 
 class Tower:
     def __init__(self, deployment: Deployment, config: PreTrainedConfig) -> None:
         # Its products are torch's own, which are very slow in bf16 on a processor without kernels for that.
-        narrow = deployment.dtype == "bfloat16" and layers.has_bf16_kernels()
+        narrow = deployment.dtype == "bfloat16" and has_bf16_kernels()
         self._dtype = torch.bfloat16 if narrow else torch.float32
         if deployment.random_weights:
             model = AutoModelForImageTextToText.from_config(_without_decoder(config), dtype=self._dtype)
         else:
-            model = _load(deployment, config, self._dtype, headers_only=False)
+            headers = checkpoint.read_headers(Path(deployment.folder))
+            model = _load(deployment, config, headers, self._dtype, headers_only=False)
         self._model = model.eval().model
         del self._model.language_model
 
@@ -35,9 +38,9 @@ class Tower:
         return output.pooler_output[0]
 
 
-def verify(deployment: Deployment, config: PreTrainedConfig) -> None:
+def verify(deployment: Deployment, config: PreTrainedConfig, headers: Headers) -> None:
     """Refuse unless the checkpoint has each weight of the vision half, at its size, and no other."""
-    _load(deployment, config, torch.float32, headers_only=True)
+    _load(deployment, config, headers, torch.float32, headers_only=True)
 
 
 def _without_decoder(config: PreTrainedConfig) -> PreTrainedConfig:
@@ -49,10 +52,12 @@ def _without_decoder(config: PreTrainedConfig) -> PreTrainedConfig:
     return config
 
 
-def _load(deployment: Deployment, config: PreTrainedConfig, dtype: torch.dtype, headers_only: bool) -> Any:
+def _load(
+    deployment: Deployment, config: PreTrainedConfig, headers: Headers, dtype: torch.dtype, headers_only: bool
+) -> Any:
     tensors = {}
     fp8 = quantization.read(config.to_dict())
-    for path, layer in weights.layers(deployment.folder, fp8, vision=True, headers_only=headers_only):
+    for path, layer in weights.layers(deployment.folder, headers, fp8, vision=True, headers_only=headers_only):
         for kind, tensor in weights.dequantized(layer).items():
             # transformers knows the names' older spellings, but takes no meta tensor. One zero stands in for it.
             values = torch.zeros((), dtype=dtype).expand(tensor.shape) if headers_only else tensor.to(dtype, copy=True)

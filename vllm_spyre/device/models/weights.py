@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 from safetensors import safe_open
 
+from vllm_spyre.core import phases
 from vllm_spyre.core.errors import Refusal
-from vllm_spyre.core.models import checkpoint
+from vllm_spyre.core.models.checkpoint import Headers, Weight
 from vllm_spyre.core.models.quantization import Fp8
 
 FP8 = torch.float8_e4m3fn
@@ -26,14 +26,16 @@ NOT_WEIGHTS = re.compile(
 Layer = dict[str, torch.Tensor]  # by the last part of each name: weight, bias, weight_scale and so on
 
 
-def layers(folder: str, fp8: Fp8 | None, vision: bool, headers_only: bool) -> Iterator[tuple[str, Layer]]:
+def layers(
+    folder: str, headers: Headers, fp8: Fp8 | None, vision: bool, headers_only: bool
+) -> Iterator[tuple[str, Layer]]:
     """Those of the vision half, or of the language model. Scales come as a column, with a row for each output."""
-    grouped: dict[str, dict[str, Path]] = defaultdict(dict)
-    for name, stored in checkpoint.weights(Path(folder)).items():
+    grouped: dict[str, list[str]] = defaultdict(list)
+    for name in headers:
         if bool(VISION.match(name)) == vision and not NOT_WEIGHTS.search(name):
-            grouped[name.rpartition(".")[0]][name] = stored.file
-    for path, files in grouped.items():
-        layer = {name.rpartition(".")[2]: _read(file, name, headers_only) for name, file in files.items()}
+            grouped[name.rpartition(".")[0]].append(name)
+    for path, names in phases.bar(grouped.items(), "layer", shown=not headers_only):
+        layer = {name.rpartition(".")[2]: _read(name, headers[name], headers_only) for name in names}
         if fp8 and {"weight", "weight_scale"} <= layer.keys():
             layer = _quantized(folder, path, layer, fp8)
         elif any(tensor.dtype == FP8 for tensor in layer.values()):
@@ -64,13 +66,12 @@ def reshaping(folder: str, path: str) -> Iterator[None]:
         refuse_mismatch(folder, resized=[path])
 
 
-def _read(file: Path, name: str, header_only: bool) -> torch.Tensor:
-    with safe_open(file, framework="pt") as tensors:
-        header = tensors.get_slice(name)
-        if header.get_dtype() not in DTYPES:
-            raise Refusal(f"{name} in {file} is of type {header.get_dtype()}, which is not supported.")
-        if header_only:
-            return torch.empty(header.get_shape(), dtype=DTYPES[header.get_dtype()], device="meta")
+def _read(name: str, header: Weight, header_only: bool) -> torch.Tensor:
+    if header.dtype not in DTYPES:
+        raise Refusal(f"{name} in {header.file} is of type {header.dtype}, which is not supported.")
+    if header_only:
+        return torch.empty(header.shape, dtype=DTYPES[header.dtype], device="meta")
+    with safe_open(header.file, framework="pt") as tensors:  # left open, the file's pages would stay resident
         return tensors.get_tensor(name)
 
 

@@ -1,4 +1,4 @@
-"""Draw tokens under top-k and top-p, exactly, without sorting the vocabulary."""
+"""Sample tokens under top-k and top-p, exactly, without sorting the vocabulary."""
 
 import hashlib
 import math
@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-GROUP = 256  # tokens whose mass is summed, so that a draw searches a few hundred numbers twice
+GROUP = 256  # tokens whose mass is summed, so that a sample searches a few hundred numbers twice
 
 
 class Rule(NamedTuple):
-    """How one row is drawn. Its randomness depends on seed and position alone, never on the batch."""
+    """How one row is sampled. Its randomness depends on seed and position alone, never on the batch."""
 
     greedy: bool
     top_k: int
@@ -26,22 +26,24 @@ class Rule(NamedTuple):
         return (int.from_bytes(digest) >> 11) / 2**53
 
 
-def draw(logits: torch.Tensor, rules: Sequence[Rule]) -> list[int | None]:
+def next_tokens(logits: torch.Tensor, rules: Sequence[Rule]) -> list[int | None]:
     """A token for each row of tempered logits, or None where they give no distribution."""
-    rows, vocabulary = logits.numpy(), logits.shape[1]
+    vocabulary = logits.shape[1]
     tokens: list[int | None] = [None] * len(rules)
-    wide = []
-    for index, (row, rule) in enumerate(zip(rows, rules)):
+    without_top_k = []
+    for index, (row, rule) in enumerate(zip(logits.numpy(), rules)):
         if not rule.greedy and rule.top_k >= vocabulary:
-            wide.append(index)
-        elif math.isfinite(row[best := row.argmax()]):  # argmax finds a NaN first
-            tokens[index] = int(best) if rule.greedy else _from_top_k(row, row[best], rule)
-    if wide:
-        mass = (logits if len(wide) == len(rules) else logits[wide]).softmax(-1)
-        groups = grouped(mass, 0)
-        sums = groups.sum(-1).double().numpy()
-        for index, row, row_sums, totals in zip(wide, groups.numpy(), sums, sums.cumsum(-1)):
-            tokens[index] = _from_all(row, row_sums, totals, rules[index])
+            without_top_k.append(index)
+            continue
+        best = int(row.argmax())  # it finds a NaN first
+        if math.isfinite(row[best]):
+            tokens[index] = best if rule.greedy else _from_top_k(row, row[best], rule)
+    if without_top_k:
+        rows = logits if len(without_top_k) == len(rules) else logits[without_top_k]  # indexing copies
+        groups = grouped(rows.softmax(-1), 0)
+        group_mass = groups.sum(-1).double().numpy()  # [rows, groups]
+        for index, row_groups, row_mass in zip(without_top_k, groups.numpy(), group_mass):
+            tokens[index] = _from_all(row_groups, row_mass, rules[index])
     return tokens
 
 
@@ -70,27 +72,37 @@ def _from_top_k(row: np.ndarray, best: float, rule: Rule) -> int:
     return _from_nucleus(tokens, mass, rule.top_p * mass.sum(), rule)
 
 
-def _from_all(groups: np.ndarray, sums: np.ndarray, totals: np.ndarray, rule: Rule) -> int | None:
-    if not totals[-1] > 0:
+def _from_all(groups: np.ndarray, group_mass: np.ndarray, rule: Rule) -> int | None:
+    """`groups` is [groups, GROUP] of probabilities, and `group_mass` the sum of each group."""
+    cumulative = group_mass.cumsum()
+    total = cumulative[-1]
+    if not total > 0:  # also NaN
         return None
-    group = _pick(totals, rule.uniform(-2))
+    group = _pick(cumulative, rule.uniform(-2))
     offset = _pick(groups[group].cumsum(dtype=np.float64), rule.uniform(-1))
-    if rule.top_p < 1:
-        drawn, budget = groups[group, offset], rule.top_p * totals[-1]
-        heavy = np.flatnonzero(sums > drawn)  # no other group can hold a likelier token
-        if sums[heavy].sum() - drawn >= budget:
-            rivals = groups[heavy].ravel()
-            above = np.flatnonzero(rivals > drawn)
-            mass = rivals[above].astype(np.float64)
-            if len(mass) and mass.sum() >= budget:
-                return _from_nucleus(heavy[above // GROUP] * GROUP + above % GROUP, mass, budget, rule)
-    return group * GROUP + offset
+    token = group * GROUP + offset
+    if rule.top_p >= 1:
+        return token
+
+    # The token stands if the likelier ones weigh less than top_p. Only a group that outweighs it can hold one of them.
+    probability = groups[group, offset]
+    budget = rule.top_p * total
+    heavy_groups = np.flatnonzero(group_mass > probability)
+    if group_mass[heavy_groups].sum() - probability < budget:  # a cheap bound that most samples meet
+        return token
+    rivals = groups[heavy_groups].ravel()
+    likelier = np.flatnonzero(rivals > probability)
+    likelier_mass = rivals[likelier].astype(np.float64)
+    if not len(likelier) or likelier_mass.sum() < budget:
+        return token
+    likelier_tokens = heavy_groups[likelier // GROUP] * GROUP + likelier % GROUP
+    return _from_nucleus(likelier_tokens, likelier_mass, budget, rule)
 
 
 def _from_nucleus(tokens: np.ndarray, mass: np.ndarray, budget: float, rule: Rule) -> int:
     """A token is in the nucleus if the likelier ones weigh less than the budget.
 
-    A draw that is not rules out all tokens as unlikely, and the rest keep their proportions, so drawing again from
+    A sample that is not rules out all tokens as unlikely. The rest keep their proportions, so to sample again from
     them is exact.
     """
     attempt = 0

@@ -9,22 +9,25 @@ import fms.utils.spyre.paged  # noqa: F401  (registers the card's attention)
 import numpy as np
 import torch
 import torch.fx.experimental._config as shapes_config
+from transformers import PreTrainedConfig
 
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.scheduling import geometry
 from vllm_spyre.core.scheduling.geometry import PaddedInputs, Span
 from vllm_spyre.core.scheduling.limits import BLOCK, Limits
 from vllm_spyre.device import memory
+from vllm_spyre.device.backend import Decoder
 from vllm_spyre.device.models.image_embeds import Embed
 from vllm_spyre.device.sendnn import runtime
+from vllm_spyre.device.sendnn.loader import CardLoader
 
 WARM_UP_TOKENS = 42
 OPTIONS = {"sendnn.dynamic": True}
 
 
-class CardDecoder:
-    def __init__(self, model: Any, deployment: Deployment, limits: Limits) -> None:
-        self.model = model
+class CardDecoder(Decoder):
+    def __init__(self, deployment: Deployment, config: PreTrainedConfig, limits: Limits) -> None:
+        model = self.model = CardLoader(deployment, config).load()
         self.deployment = deployment
         self.limits = limits
         # ibm-fms has no FP8 attention with sinks. Such a model gets FP8 weights and an fp16 cache.
@@ -33,6 +36,10 @@ class CardDecoder:
             import fms_mo.aiu_addons.fp8.fp8_attn  # noqa: F401  (registers the card's FP8 attention)
         self._graph: Callable[..., Any] = self._forward
         self._cache: list[tuple[Any, Any]] = []
+
+    @property
+    def embedding(self) -> torch.nn.Module:
+        return self.model.base_model.embedding
 
     def warm_up(self, embed: Embed | None) -> None:
         # Block 1 throughout: a second row of the same request is the FP8 graph's usual filler.
@@ -50,7 +57,8 @@ class CardDecoder:
             )
             self._cache = self._placeholders()
             # Without the flag, the one row and one block of these calls would be compiled in as constants.
-            with runtime.compiling(self.deployment), shapes_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+            symbolic_ones = shapes_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+            with runtime.compiling(self.deployment, "the prefill and decode graphs"), symbolic_ones:
                 for span in steps:
                     self._step([span], embed)
             for span in steps:  # loads the programs onto the card
@@ -58,7 +66,6 @@ class CardDecoder:
             self._cache = self._placeholders()
 
     def run(self, spans: Sequence[Span], embed: Embed | None) -> torch.Tensor:
-        """The fp32 logits that the spans ask for, in their order."""
         with runtime.serving(), torch.no_grad():
             return self._step(spans, embed)
 
@@ -71,9 +78,9 @@ class CardDecoder:
         logits = self._call(geometry.prefill_inputs(span, self.limits.chunk), embed, stop, decoding=False)
         return logits[0, geometry.prefill_logits(span)]
 
-    def _call(self, frame: PaddedInputs, embed: Embed | None, stop: int, decoding: bool) -> torch.Tensor:
+    def _call(self, padded: PaddedInputs, embed: Embed | None, stop: int, decoding: bool) -> torch.Tensor:
         tokens, positions, slots, table, tkv, left = (
-            torch.from_numpy(np.array(getattr(frame, entry.name), np.int64)) for entry in fields(frame)
+            torch.from_numpy(np.array(getattr(padded, entry.name), np.int64)) for entry in fields(padded)
         )
         inputs = embed(tokens, stop) if embed else tokens
         for tensor in (inputs, positions, slots):

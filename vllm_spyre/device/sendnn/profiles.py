@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
 
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.models.families import Config
@@ -18,12 +18,17 @@ class _Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 
 
+def _named(name: str, older: str, **options: Any) -> Any:
+    """A key has the name of the flag or variable that it sets. Files of version 1 have the older name."""
+    return Field(validation_alias=AliasChoices(name, older), **options)
+
+
 class Setup(_Record):
-    cards: PositiveInt
-    max_model_len: PositiveInt
-    max_num_seqs: PositiveInt
-    blocks: PositiveInt | None = None
-    max_batch_context: PositiveInt | None = None
+    tensor_parallel_size: PositiveInt = _named("tensor_parallel_size", "cards")
+    max_model_len: PositiveInt = _named("max_model_len", "context")
+    max_num_seqs: PositiveInt = _named("max_num_seqs", "seats")
+    num_gpu_blocks_override: PositiveInt | None = _named("num_gpu_blocks_override", "blocks", default=None)
+    max_batch_tkv_limit: PositiveInt | None = _named("max_batch_tkv_limit", "volume", default=None)
     env: dict[str, str] = Field(default_factory=dict)
 
 

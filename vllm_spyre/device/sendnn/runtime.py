@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from vllm_spyre.core import phases
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.device import ranks
 
@@ -38,9 +39,9 @@ def compiled(deployment: Deployment, function: Callable[..., Any], graphs: int, 
 
 
 @contextmanager
-def compiling(deployment: Deployment) -> Iterator[None]:
+def compiling(deployment: Deployment, what: str) -> Iterator[None]:
     """Calls in the block are traced, and compiled as it ends, when the host needs the most memory."""
-    with ExitStack() as warming:
+    with phases.phase(f"Compiling {what}"), ExitStack() as warming:
         warming.enter_context(import_module("torch_sendnn").warmup_mode())
         yield
         with ranks.turn(deployment.settings.max_load_processes):

@@ -1,31 +1,34 @@
 """Default limits, and the known configurations behind them."""
 
-from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.scheduling.limits import Shape
-from vllm_spyre.core.startup import sizing
-from vllm_spyre.core.startup.sizing import GIB, Asked
-from vllm_spyre.device.sendnn import profiles
+from vllm_spyre.core.startup.sizing import Asked
+from vllm_spyre.device.sendnn import profiles, sizing
 
 GRANITE_8B = {"model_type": "granite", "num_hidden_layers": 40, "hidden_size": 4096, "vocab_size": 49159}
-OWN = (
-    "- name: Mine\n  match: {model_type: granite, hidden_size: 4096}\n  setups: [{cards: 1, context: 512, seats: 2}]\n"
-)
+OWN = """\
+- name: Mine
+  match: {model_type: granite, hidden_size: 4096}
+  setups: [{tensor_parallel_size: 1, max_model_len: 512, max_num_seqs: 2}]
+"""
 
 
 def card(cards=1, fp8=False, text=GRANITE_8B, **asked):
     profile = profiles.find(profiles.load(), text, fp8)
-    setups = [setup for setup in profile.setups if setup.cards == cards] if profile else []
-    limits = sizing.card_limits(Asked(131072, **asked), setups, fp8)
+    setups = [setup for setup in profile.setups if setup.tensor_parallel_size == cards] if profile else []
+    limits = sizing.decoder_limits(Asked(131072, **asked), setups, fp8)
     return limits.max_model_len, limits.max_num_seqs, limits.blocks, limits.max_batch_context
 
 
 def test_a_known_model_gets_a_known_setup():
     assert card() == (8192, 4, 516, 32768)
     assert card(max_model_len=3072) == card(max_num_seqs=16) == card(fp8=True) == (3072, 16, 784, 49152)
+    mistral = {"model_type": "mistral", "num_hidden_layers": 40, "hidden_size": 5120, "vocab_size": 131072}
+    assert card(cards=2, text=mistral) == (8192, 32, 4128, 262144)
     assert card(cards=4) == (32768, 32, 8192, 131072)
     assert card(cards=4, text=GRANITE_8B | {"num_hidden_layers": 64, "vocab_size": 100352})[2] == 2080
 
@@ -39,13 +42,13 @@ def test_an_unlisted_setup_stays_within_what_is_known():
 @pytest.mark.parametrize(
     ("asked", "cause"),
     [
-        ({"context": 65536}, "at most --max-model-len 32768"),
-        ({"context": 200000}, "use 131072 or less"),
-        ({"seats": 64}, "--max-num-seqs 32"),
-        ({"seats": 0}, "positive"),
+        ({"max_model_len": 65536}, "at most --max-model-len 32768"),
+        ({"max_model_len": 200000}, "use 131072 or less"),
+        ({"max_num_seqs": 64}, "--max-num-seqs 32"),
+        ({"max_num_seqs": 0}, "positive"),
         ({"chunk": 100}, "multiple of 64"),
-        ({"context": 512, "seats": 4, "blocks": 11}, "override to 12"),
-        ({"context": 512, "volume": 256}, "Raise it to 512"),
+        ({"max_model_len": 512, "max_num_seqs": 4, "blocks": 11}, "override to 12"),
+        ({"max_model_len": 512, "max_batch_context": 256}, "Raise it to 512"),
     ],
 )
 def test_limits_that_cannot_work_are_refused(asked, cause):
@@ -53,27 +56,12 @@ def test_limits_that_cannot_work_are_refused(asked, cause):
         card(**asked)
 
 
-@pytest.mark.parametrize("spare", [GIB // 8, GIB, 20 * GIB])
-def test_cpu_defaults_fit_the_memory_and_hold_a_whole_request(spare):
-    limits = sizing.cpu_limits(Asked(131072), block_bytes=3 << 20, spare=spare)
-    assert limits.max_model_len <= (limits.blocks - 1) * 64 and limits.blocks * (3 << 20) <= min(spare, 4.1 * GIB)
-    with pytest.raises(Refusal, match="Lower --max-model-len"):
-        sizing.cpu_limits(Asked(1 << 20, max_model_len=1 << 20), block_bytes=3 << 20, spare=spare)
-
-
-def test_the_limits_say_how_many_requests_of_full_length_fit():
-    limits = sizing.cpu_limits(Asked(1000, max_num_seqs=8, blocks=49), block_bytes=1, spare=GIB)
-    assert "up to 8 requests at once, or 3 of the full 1000 tokens" in str(limits)
-    assert replace(limits, blocks=48).full_length_requests == 2  # one block takes the writes of padding
-    assert replace(limits, blocks=999).full_length_requests == 8
-
-
 def test_encoder_shapes_come_from_the_model_unless_set():
-    assert sizing.pool_limits(Asked(256), (), (), card=True).shapes == (Shape(32, 128), Shape(16, 256))
-    assert sizing.pool_limits(Asked(8192), (), (), card=True).shapes[-1] == Shape(1, 8192)
-    assert sizing.pool_limits(Asked(512), [Shape(4, 64)], (), card=True).max_model_len == 64
+    assert sizing.encoder_limits(Asked(256), (), ()).shapes == (Shape(32, 128), Shape(16, 256))
+    assert sizing.encoder_limits(Asked(8192), (), ()).shapes[-1] == Shape(1, 8192)
+    assert sizing.encoder_limits(Asked(512), [Shape(4, 64)], ()).max_model_len == 64
     with pytest.raises(Refusal, match="takes 256 tokens"):
-        sizing.pool_limits(Asked(256), [Shape(4, 512)], (), card=True)
+        sizing.encoder_limits(Asked(256), [Shape(4, 512)], ())
 
 
 @pytest.mark.parametrize(
@@ -94,8 +82,9 @@ def test_a_profile_file_is_read_however_it_was_saved(saved, tmp_path):
     ("text", "cause"),
     [
         ("", "top level"),
-        (OWN.replace("seats", "seets"), "seats"),
-        (OWN.replace("2}", "0}"), "seats"),
+        (OWN.replace("seqs", "seq"), "max_num_seqs"),
+        (OWN.replace("2}", "0}"), "max_num_seqs"),
+        (OWN.replace("2}", "2, seats: 3}"), "seats"),
         ("- [", "line 1"),
     ],
 )
@@ -103,3 +92,16 @@ def test_a_malformed_profile_file_is_named_with_its_fault(text, cause, tmp_path)
     (path := tmp_path / "own.yaml").write_text(text)
     with pytest.raises(Refusal, match=f"own.yaml.*{cause}"):
         profiles.load(str(path))
+
+
+def test_a_profile_file_of_version_1_loads_whole():
+    loaded = profiles.load(str(Path(__file__).with_name("profiles-version-1.yaml")))
+    assert len(loaded) == 14
+    assert loaded[0].setups[-1].model_dump() == {
+        "tensor_parallel_size": 4,
+        "max_model_len": 32768,
+        "max_num_seqs": 32,
+        "num_gpu_blocks_override": 8192,
+        "max_batch_tkv_limit": 131072,
+        "env": {"FLEX_HDMA_P2PSIZE": "268435456", "FLEX_HDMA_COLLSIZE": "33554432"},
+    }
