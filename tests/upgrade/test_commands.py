@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -148,6 +149,7 @@ def test_a_git_ref_with_a_conflict_fails(project, tmp_path, write, commit):
 
 def test_a_folder_that_needs_a_newer_torch_fails_and_is_left_alone(project, tmp_path, write):
     files = vllm_files(*RELEASES["1.1.0"]) | {"vllm/v1/engine/core.py": "raise ImportError('needs a newer torch')\n"}
+    shutil.rmtree(project.root / ".git")  # as in the image of the periodic jobs
     folder = write(tmp_path / "a folder", files | {"requirements/cpu.txt": "torch==9.1\n"})
     done = project.make("upstream-check", f"VLLM={folder}")
     assert done.returncode != 0

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.upgrade import Stop, pins, source, sync
+from tools.upgrade import Stop, pins, source
 
 ROOT = Path(__file__).resolve().parents[2]
 OLD = pins.Pins("1.1.0", "aa", "1.0.0", "2.13.0")
@@ -33,14 +33,14 @@ def test_versions_as_people_type_them(text, version):
 
 
 def test_the_lower_bound_stays_at_or_under_the_pin():
-    assert sync.lower_bound(OLD, "1.10.0", None) == "1.0.0"
-    assert sync.lower_bound(OLD, "0.9.0", None) == "0.9.0"
+    assert pins.lower_bound(OLD, "1.10.0", None) == "1.0.0"
+    assert pins.lower_bound(OLD, "0.9.0", None) == "0.9.0"
     with pytest.raises(Stop, match="above the pin"):
-        sync.lower_bound(OLD, "1.2.0", "1.10.0")
+        pins.lower_bound(OLD, "1.2.0", "1.10.0")
 
 
 def test_a_write_that_fails_halfway_is_undone(tmp_path, write):
     write(tmp_path, {"edited": "old", "deleted": "old"})
     with pytest.raises(FileNotFoundError):
-        sync.write(tmp_path, {"edited": "new", "deleted": None, "missing": "new"})
+        pins.write(tmp_path, {"edited": "new", "deleted": None, "missing": "new"})
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"edited": "old", "deleted": "old"}

@@ -21,3 +21,12 @@ def run(*command: str | Path, cwd: Path | None = None, env: dict[str, str] | Non
     if done.returncode:
         raise Stop("\n".join((done.stderr or done.stdout).strip().splitlines()[-20:]))
     return done.stdout
+
+
+def failure(*command: str | Path, cwd: Path | None = None, env: dict[str, str] | None = None) -> str | None:
+    """Return the command's complaint, or None if it succeeds."""
+    try:
+        run(*command, cwd=cwd, env=env)
+    except Stop as error:
+        return str(error)
+    return None

@@ -4,11 +4,13 @@ import argparse
 import signal
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
-from . import Stop, pins, report, say, source, sync
-from .check import Result, check
-from .findings import broken
+from . import Stop, dependencies, pins, report, say, seams, source, stage
+from .report import Finding, broken
+from .typecheck import installed
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -25,29 +27,40 @@ def save(text: str, path: Path) -> None:
     say(f"Wrote {path}")
 
 
-def markdown(result: Result) -> str:
-    title = f"vLLM {result.stage.candidate.label}, against the pinned {pins.read(ROOT).version}"
-    return report.markdown(title, result.findings, result.places)
+def check(staged: stage.Stage) -> tuple[list[Finding], str]:
+    """Compare a candidate with the installed vLLM in every way that needs no model. Return the report too."""
+    candidate = staged.candidate
+    patches = source.apply_patches(ROOT, candidate.folder)
+    say("Type-checking the plugin against both versions")
+    with ThreadPoolExecutor() as pool:
+        build = pool.submit(dependencies.check, ROOT, staged)
+        changes, places = seams.compare(ROOT, installed("vllm"), candidate.folder / "vllm", candidate.version)
+    findings = [*changes, *patches, *build.result()]
+    title = f"vLLM {candidate.label}, against the pinned {pins.read(ROOT).version}"
+    return findings, report.markdown(title, findings, places)
 
 
 def run_check(given: argparse.Namespace, work: Path) -> bool:
     candidate = source.fetch(given.vllm, given.repository.strip() or source.UPSTREAM, pins.read(ROOT), work)
-    result = check(ROOT, candidate, work)
-    save(markdown(result), given.out / "upstream-check.md")
-    return not broken(result.findings)
+    findings, text = check(stage.create(ROOT, candidate, work / "stage"))
+    save(text, given.out / "upstream-check.md")
+    return not broken(findings)
 
 
 def run_sync(given: argparse.Namespace, work: Path) -> bool:
     old, wanted = pins.read(ROOT), version(given.vllm)
-    lower = sync.lower_bound(old, wanted, version(given.lower) if given.lower.strip() else None)
-    result = check(ROOT, source.download(wanted, old, work), work)
-    if broken(result.findings):
-        save(markdown(result), given.out / "upstream-check.md")
+    lower = pins.lower_bound(old, wanted, version(given.lower) if given.lower.strip() else None)
+    staged = stage.create(ROOT, source.download(wanted, old, work), work / "stage")
+    findings, text = check(staged)
+    if broken(findings):
+        save(text, given.out / "upstream-check.md")
         say("The check failed, so nothing was changed.")
         return False
-    new, edits = sync.plan(ROOT, result, lower)
-    save(sync.pull_request(old, new, edits, markdown(result)), given.out / "pull-request.md")
-    sync.write(ROOT, edits)
+    new = replace(old, version=wanted, sha256=staged.candidate.sha256, lower_bound=lower)
+    absorbed = {finding.subject: None for finding in findings if finding.text == source.ABSORBED}
+    edits = {**pins.edits(ROOT, new), **staged.edits(ROOT), **absorbed}
+    save(pins.pull_request(old, new, edits, text), given.out / "pull-request.md")
+    pins.write(ROOT, edits)
     return True
 
 

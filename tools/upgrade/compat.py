@@ -11,23 +11,24 @@ from benchmarks.commands import Command
 from benchmarks.process import running
 from benchmarks.suites import SMOLLM
 
-from . import Stop, patches, pins, run, say, source, stage
-from .findings import Level
-from .requirements import overrides_for
+from . import Stop, pins, run, say, source, stage
+from .report import Level
 from .stage import LOCK, UV_INSTALL
 
-TESTS = ("tests/contract", "tests/models/test_fp8.py")
+TESTS = ("tests/contract", "tests/models/test_fp8.py")  # run on each release, before the smoke test
 
 
 def build(root: Path, version: str, venv: Path) -> None:
     pinned, python = pins.read(root), venv / "bin/python"
     with tempfile.TemporaryDirectory() as work:
         candidate = source.download(version, pinned, Path(work))
-        staged = stage.create(root, candidate, overrides_for(root, candidate.folder), Path(work, "stage"))
+        staged = stage.create(root, candidate, Path(work, "stage"))
         if version != pinned.version:  # the patches and the lock belong to the pin
             staged.lock()
-        elif stale := [f.subject for f in patches.apply(root, candidate.folder).findings if f.level is not Level.NOTE]:
-            raise Stop(f"{stale[0]} does not apply to vLLM {version}")
+        else:
+            for patch in source.apply_patches(root, candidate.folder):
+                if patch.level is not Level.NOTE:
+                    raise Stop(f"{patch.subject} does not apply to vLLM {version}")
         say(f"Building {venv}")
         run(sys.executable, "-m", "venv", "--clear", venv)
         run(*UV_INSTALL, f"--python={python}", "--require-hashes", f"--requirement={staged.folder / LOCK}")

@@ -1,7 +1,6 @@
-"""How a candidate fits with ibm-fms, fms-model-optimizer, our overrides and our torch."""
+"""Whether a candidate resolves with our dependencies, builds beside .venv, and imports on our torch."""
 
 import sys
-import tempfile
 from collections.abc import Iterator
 from importlib.metadata import distribution, distributions
 from pathlib import Path
@@ -10,10 +9,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from . import Stop, stage
-from .findings import Finding, Level
-from .requirements import declared, listed, states
-from .stage import LOCK, OVERRIDES, Stage
+from . import Stop, failure, pins, run, say, stage
+from .report import Finding, Level
+from .stage import LOCK, OVERRIDES, UV_INSTALL, Stage, declared, listed, locked
+
+# A server runs these, though we import none of them.
+SERVING = ("vllm.entrypoints.cli.serve", "vllm.v1.engine.core", "vllm.v1.executor.multiproc_executor")
 
 
 def conflicts(staged: Stage) -> Iterator[Finding]:
@@ -21,40 +22,42 @@ def conflicts(staged: Stage) -> Iterator[Finding]:
     wanted = listed(staged.candidate.folder / "requirements/common.txt")
     overridden = listed(staged.folder / OVERRIDES)
     for package, line in listed(staged.folder / "requirements/runtime.in").items():
-        if "==" not in line:
-            continue
-        for name, theirs in declared(distribution(package), Requirement(line).extras).items():
-            if (
-                name in wanted
-                and (Requirement(theirs).specifier & Requirement(wanted[name]).specifier).is_unsatisfiable()
-            ):
-                text = f"vLLM needs `{wanted[name]}`, and {package} needs `{theirs}`."
-                if name in overridden:
-                    yield Finding(Level.NOTE, name, f"{text} Overridden as `{overridden[name]}`.")
-                else:
-                    yield Finding(Level.BREAK, name, f"{text} No override settles it.")
+        needs = declared(distribution(package), Requirement(line).extras) if "==" in line else {}
+        for name in sorted(needs.keys() & wanted.keys()):
+            both = Requirement(needs[name]).specifier & Requirement(wanted[name]).specifier
+            text = f"vLLM needs `{wanted[name]}`, and {package} needs `{needs[name]}`."
+            if both.is_unsatisfiable() and name in overridden:
+                yield Finding(Level.NOTE, name, f"{text} Overridden as `{overridden[name]}`.")
+            elif both.is_unsatisfiable():
+                yield Finding(Level.BREAK, name, f"{text} No override settles it.")
 
 
 def idle_overrides(staged: Stage) -> Iterator[Finding]:
-    """Overrides without which the lock still resolves."""
-    lines = (staged.folder / OVERRIDES).read_text().splitlines(keepends=True)
     for name, override in listed(staged.folder / OVERRIDES).items():
-        others = "".join(line for line in lines if not states(line, override))
-        with tempfile.TemporaryDirectory() as work:
-            try:
-                stage.create(staged.folder, staged.candidate, others, Path(work)).lock()
-            except Stop:
-                continue
-        yield Finding(
-            Level.REVIEW, name, f"The override `{override}` is no longer needed: the lock resolves without it."
-        )
+        without = stage.create(staged.folder, staged.candidate, staged.folder / f"without-{name}")
+        (without.folder / OVERRIDES).write_text(stage.replaced((staged.folder / OVERRIDES).read_text(), override, ""))
+        try:
+            without.lock()
+        except Stop:
+            continue
+        text = f"The override `{override}` is no longer needed: the lock resolves without it."
+        yield Finding(Level.REVIEW, name, text)
 
 
 def lock_changes(root: Path, staged: Stage) -> Iterator[Finding]:
-    old, new = ({line.split()[0] for line in stage.locked(folder / LOCK)} for folder in (root, staged.folder))
+    old, new = ({line.split()[0] for line in locked(folder / LOCK)} for folder in (root, staged.folder))
     for verb, entries in (("Drops", old - new), ("Takes", new - old)):
         if entries:
             yield Finding(Level.NOTE, LOCK, f"{verb} {', '.join(f'`{entry}`' for entry in sorted(entries))}.")
+
+
+def build_overlay(root: Path, staged: Stage) -> Path:
+    """The candidate's wheel, and the packages in which its lock differs. Put first on the path, it hides ours."""
+    folder, changes, current = staged.folder / "overlay", staged.folder / "changes.txt", locked(root / LOCK)
+    changes.write_text("".join(entry for line, entry in locked(staged.folder / LOCK).items() if line not in current))
+    for wanted in (["--require-hashes", f"--requirement={changes}"], [str(staged.wheel())]):
+        run(*UV_INSTALL, f"--python={sys.executable}", f"--target={folder}", *wanted)
+    return folder
 
 
 def floor(allowed: SpecifierSet) -> Version:
@@ -80,3 +83,30 @@ def torch_floor(staged: Stage, overlay: Path, torch: str) -> Iterator[Finding]:
     if upstream := listed(staged.candidate.folder / "requirements/cpu.txt").get("torch"):
         text += f" Upstream builds and tests with `{upstream}`."
     yield Finding(Level.NOTE, "torch", text)
+
+
+def imports(overlay: Path, torch: str) -> list[Finding]:
+    # With no plugin loaded, a failure is vLLM's own. mypy checks the plugin's imports.
+    env = {"PYTHONPATH": str(overlay), "VLLM_PLUGINS": "", "HF_HUB_OFFLINE": "1"}
+    failed = []
+    for module in SERVING:
+        if (complaint := failure(sys.executable, "-P", "-c", f"import {module}", env=env)) is not None:
+            failed.append(Finding(Level.BREAK, module, f"Does not import on torch {torch}.", detail=complaint))
+    passed = Finding(Level.NOTE, "build", f"The wheel builds, and its server and engine import on torch {torch}.")
+    return failed or [passed]
+
+
+def check(root: Path, staged: Stage) -> list[Finding]:
+    torch, findings = pins.read(root).torch, list(conflicts(staged))
+    subject, text = LOCK, "Does not resolve, so nothing was built."
+    try:
+        say("Resolving the lock")
+        staged.lock()
+        findings += [*lock_changes(root, staged), *idle_overrides(staged)]
+        subject, text = "build", "The candidate does not build or load."
+        say("Building the wheel")
+        overlay = build_overlay(root, staged)
+        findings += [*torch_floor(staged, overlay, torch), *imports(overlay, torch)]
+    except Stop as error:
+        findings.append(Finding(Level.BREAK, subject, text, detail=str(error)))
+    return findings

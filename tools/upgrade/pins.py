@@ -1,4 +1,4 @@
-"""requirements/pins.env, and the files that repeat it."""
+"""Read requirements/pins.env, and move the pin in it and in the files that repeat it."""
 
 import re
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from . import run
+from . import Stop, run
 
 FILE = "requirements/pins.env"
+Edits = dict[str, str | None]  # by path from the root; None deletes
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,39 @@ def edits(root: Path, new: Pins) -> dict[str, str]:
     names = run("git", "ls-files", "-z", "--", *patterns, cwd=root).split("\0")
     old, texts = read(root), {name: (root / name).read_text() for name in names if (root / name).is_file()}
     return {name: changed for name, text in texts.items() if (changed := moved(name, text, old, new)) != text}
+
+
+def lower_bound(old: Pins, version: str, asked: str | None) -> str:
+    if asked and Version(asked) > Version(version):
+        raise Stop(f"The lower bound {asked} is above the pin {version}.")
+    return asked or min(old.lower_bound, version, key=Version)
+
+
+def write(root: Path, edits: Edits) -> None:
+    """All of the edits, or none."""
+    originals: dict[Path, bytes] = {}
+    try:
+        for name, text in edits.items():
+            originals[root / name] = (root / name).read_bytes()
+            if text is None:
+                (root / name).unlink()
+            else:
+                (root / name).write_text(text)
+    except BaseException:
+        for path, content in originals.items():
+            path.write_bytes(content)
+        raise
+
+
+def pull_request(old: Pins, new: Pins, edits: Edits, report: str) -> str:
+    files = [f"- `{name}`" + " (deleted: upstream has absorbed it)" * (edits[name] is None) for name in sorted(edits)]
+    parts = [
+        f"# Move vLLM from {old.version} to {new.version}",
+        f"The supported window is `vllm{new.window}`. The source archive's SHA-256 is `{new.sha256}`. "
+        f"Upstream's changes: https://github.com/vllm-project/vllm/compare/v{old.version}...v{new.version}",
+        "\n".join(files) or "No file changed.",
+        "Before merging:",
+        "- [ ] `make test`\n- [ ] `make test-compat`\n- [ ] `make test-image`",
+        report,
+    ]
+    return "\n\n".join(parts)

@@ -1,10 +1,32 @@
-"""Findings as Markdown, fit for a pull request."""
+"""What a check can find, and the Markdown that reports it."""
 
-from .findings import Finding, Level, Place
+from dataclasses import dataclass
+from enum import Enum
 
 
-def cell(text: str) -> str:
-    return text.replace("|", r"\|")
+class Level(Enum):
+    BREAK = "Breaks"
+    REVIEW = "To review"
+    NOTE = "Notes"
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    file: str  # from the project's root
+    line: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    subject: str
+    text: str  # Markdown, on one line
+    place: Place | None = None
+    detail: str = ""  # a tool's own words
+
+
+def broken(findings: list[Finding]) -> bool:
+    return any(finding.level is Level.BREAK for finding in findings)
 
 
 def where(places: set[Place]) -> str:
@@ -19,7 +41,8 @@ def rows(findings: list[Finding], level: Level) -> dict[tuple[str, str], set[Pla
     found: dict[tuple[str, str], set[Place]] = {}
     for finding in findings:
         if finding.level is level:
-            found.setdefault((finding.subject, finding.text), set()).update([finding.place] if finding.place else [])
+            cell = finding.text.replace("|", r"\|")
+            found.setdefault((finding.subject, cell), set()).update([finding.place] if finding.place else [])
     return found
 
 
@@ -29,7 +52,7 @@ def markdown(title: str, findings: list[Finding], places: int) -> str:
     parts = [f"## {title}", f"{verdict} Compared: the {places} lines of the plugin that use vLLM."]
     for level in Level:
         if found := rows(findings, level):
-            lines = [f"| `{what}` | {cell(text)} | {where(at)} |" for (what, text), at in found.items()]
+            lines = [f"| `{what}` | {text} | {where(at)} |" for (what, text), at in found.items()]
             parts += [f"### {level.value}", "\n".join(["| What | Change | Where |", "|---|---|---|", *lines])]
         for finding in findings:
             if finding.level is level and finding.detail:

@@ -1,4 +1,4 @@
-"""Fetch a candidate vLLM: a release, a git ref or a folder."""
+"""Fetch a candidate vLLM: a release, a git ref or a folder. Try the carried patches on it."""
 
 import hashlib
 import re
@@ -10,10 +10,12 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from . import Stop, run, say
+from . import Stop, failure, run, say
 from .pins import Pins, next_minor
+from .report import Finding, Level
 
 UPSTREAM = "https://github.com/vllm-project/vllm.git"
+ABSORBED = "Upstream has absorbed it. `make sync` deletes it."
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,10 @@ def release(text: str) -> str | None:
 def download(version: str, pins: Pins, work: Path) -> Candidate:
     say(f"Fetching the source of vLLM {version}")
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-binary=vllm", "--no-build-isolation"]
-    try:  # pip reads the archive's metadata, and that needs the settings of tools/install.sh
-        run(
-            *pip,
-            f"--dest={work}",
-            f"vllm=={version}",
-            env={"VLLM_TARGET_DEVICE": "empty", "VLLM_VERSION_OVERRIDE": version},
-        )
+    # pip reads the archive's metadata, and that needs the settings of tools/install.sh.
+    settings = {"VLLM_TARGET_DEVICE": "empty", "VLLM_VERSION_OVERRIDE": version}
+    try:
+        run(*pip, f"--dest={work}", f"vllm=={version}", env=settings)
     except Stop as error:
         raise Stop(f"Could not fetch the source of vLLM {version}:\n{error}") from None
     archive = work / f"vllm-{version}.tar.gz"
@@ -83,3 +82,18 @@ def fetch(text: str, repository: str, pins: Pins, work: Path) -> Candidate:
     if re.fullmatch(r"\w[\w./-]*", text):
         return unreleased(f"{text} ({clone(text, repository, folder)})", folder, pins)
     raise Stop(f"VLLM={text!r} is not a version, a git ref or a folder that exists.")
+
+
+def apply_patches(root: Path, source: Path) -> list[Finding]:
+    """Apply those that fit, in the order of the build, and say what became of each."""
+    ceiling = {"GIT_CEILING_DIRECTORIES": str(source.parent)}  # inside another repository, git would skip the files
+    findings = []
+    for patch in sorted(root.glob("patches/*.patch")):
+        name = f"patches/{patch.name}"
+        if failure("git", "apply", "--reverse", "--check", patch, cwd=source, env=ceiling) is None:
+            findings.append(Finding(Level.REVIEW, name, ABSORBED))
+        elif (complaint := failure("git", "apply", patch, cwd=source, env=ceiling)) is None:
+            findings.append(Finding(Level.NOTE, name, "Still applies."))
+        else:
+            findings.append(Finding(Level.BREAK, name, "No longer applies.", detail=complaint))
+    return findings
