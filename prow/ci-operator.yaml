@@ -90,6 +90,20 @@ tests:
           ci-operator.openshift.io/shm: 2G
           cpu: "4"
           memory: 8Gi
+- as: compat
+  cron: 17 4 * * 1
+  steps:
+    test:
+    - as: test
+      commands: make test-compat
+      from: vllm-spyre-tests
+      resources:
+        limits:
+          ci-operator.openshift.io/shm: 2G
+        requests:
+          ci-operator.openshift.io/shm: 2G
+          cpu: "4"
+          memory: 8Gi
 zz_generated_metadata:
   branch: main
   org: ORG

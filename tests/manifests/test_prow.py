@@ -36,12 +36,13 @@ def test_the_smoke_test_deploys_the_image_for_cards():
     assert f"KUBECONFIG={step['credentials'][0]['mount_path']}/" in step["commands"]
 
 
-def test_the_whole_matrix_runs_periodically():
-    assert [step["commands"] for step in JOBS["matrix"]["steps"]["test"]] == ["make test-matrix"]
-    assert len(JOBS["matrix"]["cron"].split()) == 5
+@pytest.mark.parametrize("name", ["matrix", "compat"])
+def test_the_slow_checks_run_periodically(name):
+    assert [step["commands"] for step in JOBS[name]["steps"]["test"]] == [f"make test-{name}"]
+    assert len(JOBS[name]["cron"].split()) == 5
 
 
-@pytest.mark.parametrize("name", ["unit", "matrix"])
+@pytest.mark.parametrize("name", ["unit", "matrix", "compat"])
 def test_a_job_with_two_ranks_has_shared_memory_for_two_engines(name):
     [step] = JOBS[name]["steps"]["test"]
     assert [step["resources"][kind]["ci-operator.openshift.io/shm"] for kind in ("requests", "limits")] == ["2G"] * 2

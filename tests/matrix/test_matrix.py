@@ -38,7 +38,7 @@ def serve(cell, served, reference):
 
 def refuse(cell, served):
     """Making the engine's config loads no weights."""
-    with pytest.MonkeyPatch.max_model_len() as patch, pytest.raises(Refusal, match=cell.refusal) as caught:
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Refusal, match=cell.refusal) as caught:
         patch.syspath_prepend(CARD)
         patch.setenv("VLLM_SPYRE_DYNAMO_BACKEND", "sendnn" if cell.backend == "card" else "eager")
         EngineArgs(model=str(served), **options(cell)).create_engine_config()

@@ -29,7 +29,7 @@ def cpu_engine(model, env=None, **options):
 def card_engine(model, log, mode="model", env=None, **options):
     """In a child process, since the card's runtime is imported once in a process. Any fault fails the test."""
     card = {"CARD_LOG": str(log), "CARD_MODE": mode, "CARD_TIME_SCALE": "0"}
-    with pytest.MonkeyPatch.max_model_len() as patch, mock.patch.dict(os.environ, card | (env or {})):
+    with pytest.MonkeyPatch.context() as patch, mock.patch.dict(os.environ, card | (env or {})):
         patch.syspath_prepend(CARD)
         with _engine(model, options) as llm:
             yield llm

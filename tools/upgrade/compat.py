@@ -15,7 +15,7 @@ from . import Stop, pins, run, say, source, stage
 from .report import Level
 from .stage import LOCK, UV_INSTALL
 
-TESTS = ("tests/contract", "tests/models/test_fp8.py")  # run on each release, before the smoke test
+TESTS = ("tests/adapter", "tests/device/models/test_fp8.py")  # run on each release, before the smoke test
 
 
 def build(root: Path, version: str, venv: Path) -> None:

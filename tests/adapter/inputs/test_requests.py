@@ -31,8 +31,7 @@ GREEDY = {"temperature": 0, "max_tokens": 4, "ignore_eos": True}
 
 
 def door(**settings):
-    with mock.patch.object(intake, "deployment_of", return_value=SimpleNamespace(settings=Settings(**settings))):
-        return intake.Intake(intake.error_reply(intake.HTTPStatus.OK, "served"), None)
+    return intake.Intake(intake.error_reply(intake.HTTPStatus.OK, "served"), None, Settings(**settings))
 
 
 async def upload(app, size, stalls=False):

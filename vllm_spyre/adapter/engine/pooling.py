@@ -14,7 +14,7 @@ from vllm.v1.pool.metadata import PoolingMetadata, PoolingStates
 from vllm_spyre.adapter.engine.outputs import StepOutput, failure
 from vllm_spyre.adapter.inputs.pooling_inputs import PROMPT_TOKENS
 from vllm_spyre.adapter.models import pooling_setup
-from vllm_spyre.adapter.startup.config import deployment_of
+from vllm_spyre.adapter.startup.config import chain_of, deployment_of
 from vllm_spyre.core.counters import Stopwatch
 from vllm_spyre.device.backend import Encoder
 from vllm_spyre.device.models.embedding import Embedding
@@ -25,7 +25,7 @@ class EmbedHead:
     task = "embed"
 
     def __init__(self, config: VllmConfig) -> None:
-        chain = pooling_setup.chain_of(config)
+        chain = chain_of(config)
         self._embedding = Embedding(deployment_of(config), chain)
         self._truncate_dim = chain.truncate_dim
 

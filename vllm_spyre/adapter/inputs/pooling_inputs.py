@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from vllm_spyre.adapter.models.pooling_setup import chain_of
+from vllm_spyre.adapter.startup.config import chain_of
 
 PROMPT_TOKENS = "spyre_prompt_tokens"  # in a request's extra_kwargs: how many of its first tokens are not pooled
 NAMED_PROMPT = "spyre_prompt"  # in vLLM's render params

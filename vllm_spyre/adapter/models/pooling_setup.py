@@ -4,23 +4,17 @@ import copy
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-from vllm.config import ModelConfig, PoolerConfig, VllmConfig
+from vllm.config import ModelConfig, PoolerConfig
 from vllm.engine.arg_utils import EngineArgs
 
 from vllm_spyre.adapter.models import registry
 from vllm_spyre.adapter.shims.models import apply_prompts, keep_empty_documents
+from vllm_spyre.adapter.startup.config import with_chain
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.models import chain, families
 from vllm_spyre.core.models.chain import Chain
 
-KEY = "spyre_chain"  # in vLLM's additional_config
 MODES = {"CLS": "cls", "MEAN": "mean", "LAST": "lasttoken"}  # vLLM's names -> sentence-transformers'
-_CODEC = TypeAdapter(Chain)
-
-
-def chain_of(config: VllmConfig) -> Chain:
-    return _CODEC.validate_python(config.additional_config[KEY])
 
 
 def without_head(args: EngineArgs, folder: Path, raw: families.Config) -> dict[str, Any]:
@@ -71,7 +65,7 @@ def score_activation(config: families.Config) -> str | None:
 
 
 def engine_args(args: EngineArgs, modules: Chain) -> dict[str, Any]:
-    decided: dict[str, Any] = {"additional_config": {**args.additional_config, KEY: _CODEC.dump_python(modules)}}
+    decided: dict[str, Any] = {"additional_config": with_chain(args.additional_config, modules)}
     pooler = decided["pooler_config"] = _pooler_config(args)
     if modules.modes and pooler.use_activation is None:
         pooler.use_activation = modules.normalize

@@ -5,22 +5,34 @@ import inspect
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 from vllm.config import ModelConfig, ParallelConfig, VllmConfig
 from vllm.engine.arg_utils import EngineArgs
 from vllm.usage.usage_lib import UsageContext
 
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.models.chain import Chain
 from vllm_spyre.core.scheduling.drafts import Speculation
 from vllm_spyre.core.scheduling.limits import BLOCK, Limits
 from vllm_spyre.core.startup.facts import Flags
 
-KEY = "spyre"  # in vLLM's additional_config
+KEY, CHAIN_KEY = "spyre", "spyre_chain"  # in vLLM's additional_config
 NO_DOMAIN = "no-domain-is-allowed.invalid"  # vLLM reads an empty list as "any"
+_CHAIN = TypeAdapter(Chain)
 
 
 def deployment_of(config: VllmConfig) -> Deployment:
     return Deployment.load(config.additional_config[KEY])
+
+
+def chain_of(config: VllmConfig) -> Chain:
+    """A pooling model's modules."""
+    return _CHAIN.validate_python(config.additional_config[CHAIN_KEY])
+
+
+def with_chain(additional_config: dict[str, Any], chain: Chain) -> dict[str, Any]:
+    return {**additional_config, CHAIN_KEY: _CHAIN.dump_python(chain)}
 
 
 def fixed_arguments(allowed_media_domains: list[str] | None) -> dict[str, Any]:
