@@ -102,7 +102,7 @@ def test_a_named_tool_is_called_with_its_schema(server):
 )
 def test_a_bad_request_gets_its_cause_and_harms_nobody(server, body, status, named):
     reply = complete(server, **body)
-    assert (reply.status_code, named in reply.text) == (status, True), reply.text
+    assert (reply.status_code, named in reply.json()["error"]["message"]) == (status, True), reply.text
     assert complete(server).json()["choices"][0]["text"] == " young"
 
 

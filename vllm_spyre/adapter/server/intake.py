@@ -6,9 +6,9 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
+from fastapi import HTTPException  # vLLM gives this one, and not Starlette's, the shape of an OpenAI error
 from starlette._utils import get_route_path
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
