@@ -20,6 +20,9 @@ ENVIRONMENT = {
 
 
 def prepare_environment() -> None:
+    from vllm_spyre.adapter import logs
+
+    logs.drop_misleading_lines()
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     if "://" in os.environ.get("VLLM_PORT", ""):

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from contextlib import redirect_stdout
 from importlib import import_module
@@ -29,7 +30,10 @@ def main() -> int:
     command, *arguments = sys.argv[1:] or [""]
     if command == "serve":
         signals.exit_quietly_on_signals()
-    if command in ("-h", "--help"):
+    else:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback; ranks die with this process
+    asks_for_help = any(command_line.flag_name(word) in ("-h", "--help") for word in sys.argv[1:])
+    if asks_for_help and command != "serve":
         print(USAGE)
         return 0
     if command in ("-v", "--version"):
@@ -62,11 +66,10 @@ def main() -> int:
 def _check(arguments: list[str]) -> int:
     flags = [argument for argument in arguments if argument.strip() != "--json"]
     as_json = flags != arguments
-    asks_for_help = any(command_line.flag_name(flag) in ("-h", "--help") for flag in flags)
     findings: list[report.Finding] = []
     limits = None
     # Standard output is the report's alone, whatever a user's plugin prints.
-    with redirect_stdout(sys.stdout if asks_for_help else sys.stderr), report.catching(findings, "settings"):
+    with redirect_stdout(sys.stderr), report.catching(findings, "settings"):
         findings_of_start, limits = _import_commands().check(flags)
         findings += findings_of_start
     print(report.render(report.printable(findings), limits, as_json))

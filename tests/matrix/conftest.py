@@ -1,9 +1,7 @@
 import gc
 import multiprocessing
 import os
-import signal
 import traceback
-from contextlib import suppress
 from importlib import import_module
 
 import pytest
@@ -47,7 +45,6 @@ def _call_in_child(function, *arguments):
     receiver, sender = context.Pipe(duplex=False)
 
     def run():
-        os.setsid()
         # A collection copies each inherited page, which takes longer than most cells do.
         gc.disable()
         gc.collect = lambda *_: 0
@@ -64,8 +61,7 @@ def _call_in_child(function, *arguments):
     try:
         failure = receiver.recv()
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)  # and any rank that a failure left behind
+        child.kill()  # its ranks die with it, and Python's tracker lives to remove their shared memory
         child.join()
     if failure:
         pytest.fail(failure, pytrace=False)

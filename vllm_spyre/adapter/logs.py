@@ -7,7 +7,10 @@ MISLEADING = {  # a module of vLLM -> how the lines start
     # That budget only has to exceed our chunk, and our scheduler is tested on each vLLM that we support.
     "config.scheduler": ("Chunked prefill is enabled with", "Using custom scheduler class"),
     "v1.attention.backends.utils": ("Using %s KV cache layout",),
-    "config.vllm": ("Enforce eager set", "Inductor compilation was disabled"),  # a card does compile
+    # A card does compile, and our planner budgets the drafts.
+    "config.vllm": ("Enforce eager set", "Inductor compilation was disabled", "max_num_scheduled_tokens is set to"),
+    "v1.engine.core": ("init engine (profile",),  # it calls every warm-up a compilation
+    "triton_utils.importing": ("Triton not installed",),
     "config.kernel": ("Final IR op priority",),
     "config.compilation": ("Enabled custom fusions",),
     "v1.core.kv_cache_planning": ("Overriding num_gpu_blocks",),
@@ -18,7 +21,13 @@ MISLEADING = {  # a module of vLLM -> how the lines start
 def drop_misleading_lines() -> None:
     for module in MISLEADING:
         logging.getLogger(f"vllm.{module}").addFilter(_is_kept)
+    logging.getLogger("vllm.utils.import_utils").addFilter(_is_not_of_torchcodec)
 
 
 def _is_kept(record: logging.LogRecord) -> bool:
     return not str(record.msg).startswith(MISLEADING[record.name.removeprefix("vllm.")])
+
+
+def _is_not_of_torchcodec(record: logging.LogRecord) -> bool:
+    """vLLM takes its absence for a broken install. It decodes video, which we do not serve."""
+    return "torchcodec" not in record.getMessage()

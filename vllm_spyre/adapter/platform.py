@@ -86,10 +86,9 @@ class SpyrePlatform(Platform):
 def install() -> None:
     from vllm.platforms import current_platform
 
-    from vllm_spyre.adapter import logs, shims
+    from vllm_spyre.adapter import shims
     from vllm_spyre.adapter.models import registry
 
     if isinstance(current_platform, SpyrePlatform):
-        logs.drop_misleading_lines()
         shims.apply()
         registry.register()

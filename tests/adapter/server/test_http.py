@@ -199,6 +199,14 @@ def test_the_log_tells_each_phase_and_ends_start_up_with_a_summary(server):
     assert not re.search("Enforce eager|KV cache size|Using max model len|custom scheduler", log)
 
 
+def test_the_other_routes_work_or_say_why_not(server):
+    assert server.get("/health_generate", headers=KEY).status_code == 200
+    assert complete(server).json()["choices"][0]["text"] == " young"
+    for path, status, cause in [("/v1/embeddings", 404, "an embedder"), ("/scale_elastic_ep", 400, "not supported")]:
+        reply = server.post(path, {"new_data_parallel_size": 2}, headers=KEY)
+        assert reply.status_code == status and cause in reply.json()["error"]["message"]
+
+
 def test_the_metrics_count_steps(server):
     def read(name):
         return float(re.search(rf"^{re.escape(name)} (\S+)$", server.get("/metrics").text, re.MULTILINE)[1])

@@ -97,6 +97,24 @@ def test_the_probes_see_a_freeze_a_stall_and_a_drain(command, remains, tmp_path)
     remains.assert_gone()
 
 
+@pytest.mark.parametrize(("timeout", "presses"), [("1", 0), ("3600", 1)])
+def test_a_drain_ends_at_its_timeout_or_at_ctrl_c(command, remains, tmp_path, timeout, presses):
+    flags = ["--logits-processors", "tests.support.faults:Stall", "--shutdown-timeout", timeout]
+    with serve(*command, *flags, env=remains.environment()) as server:
+        assert server.get("/health_generate").status_code == 200
+        body = STREAM | {"vllm_xargs": {"stall_while": str(tmp_path)}}
+        lines = server.post("/v1/completions", body, stream=True).iter_lines(chunk_size=None)
+        assert tokens_of([next(lines)]) == greedy(PROMPT, 1)
+        server.process.terminate()
+        for _ in range(presses):
+            eventually(lambda: server.get("/ready").status_code == 503)
+            server.process.send_signal(signal.SIGINT)
+        *_, last, done = filter(None, lines)
+        assert json.loads(last[6:])["choices"][0]["finish_reason"] == "abort" and done == b"data: [DONE]"
+        assert server.process.wait(200) == 0
+    assert "Traceback" not in server.log.read_text()
+
+
 @pytest.mark.parametrize(("ranks", "victim"), [(1, "Engine"), (2, "Worker")])
 def test_a_dead_engine_or_rank_ends_the_server(command, remains, ranks, victim):
     with serve(*command, "--tensor-parallel-size", str(ranks), env=remains.environment()) as server:

@@ -57,3 +57,9 @@ def test_a_render_server_has_no_engine_and_is_guarded(tiny, tmp_path):
         assert [server.post("/tokenize", body, headers=headers).status_code for headers in ({}, key)] == [401, 200]
         assert server.post("/v1/completions/render", body, headers=key).json()[0]["token_ids"] == [19556]
         assert server.get("/ready").status_code == 200
+
+
+def test_precompile_has_help_and_names_what_it_needs(tmp_path):
+    assert "vllm-spyre precompile MODEL" in run("precompile", "--help").stdout
+    result = run("precompile", "any", TORCH_SENDNN_CACHE_DIR=str(tmp_path))
+    assert result.returncode == 1 and "needs torch_sendnn" in result.stderr and "eager" not in result.stderr

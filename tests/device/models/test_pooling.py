@@ -26,6 +26,7 @@ def engine(request, card_log):
 def test_embeddings(name, engine, tiny):
     model, (start, tolerance) = name if "/" in name else tiny(name), engine
     with start(model) as llm:
+        assert llm.collective_rpc("probe_forward") == [None]
         results = llm.embed(TEXTS, use_tqdm=False)
     reference = reference_model(model, AutoModel)
     for result in results:

@@ -16,7 +16,7 @@ from vllm_spyre.adapter.engine.sampler import Sample, Sampler
 from vllm_spyre.core.counters import Stopwatch
 from vllm_spyre.core.scheduling import geometry
 from vllm_spyre.core.scheduling.geometry import Span
-from vllm_spyre.core.scheduling.limits import Limits
+from vllm_spyre.core.scheduling.limits import JUNK_BLOCK, Limits
 from vllm_spyre.device.backend import Decoder
 from vllm_spyre.device.models import image_embeds
 from vllm_spyre.device.sampling import logprobs
@@ -63,6 +63,11 @@ class Generation:
 
     def warm_up(self) -> None:
         self.decoder.warm_up(self._table and image_embeds.embedder(self._table))
+
+    def probe(self) -> None:
+        """One token, stored in the junk block."""
+        span = Span([1], [JUNK_BLOCK], start=0, end=1, logits=1, decoding=False)
+        self.decoder.run([span], self._table and image_embeds.embedder(self._table, (), span.start, span.end))
 
     def execute(self, step: SchedulerOutput) -> StepOutput | None:
         """None asks vLLM for the step's grammar masks, which it then brings to `sample`."""

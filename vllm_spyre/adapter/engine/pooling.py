@@ -69,6 +69,9 @@ class Pooling:
     def warm_up(self) -> None:
         self.encoder.warm_up()
 
+    def probe(self) -> None:
+        self.encoder.run([Text([1])])
+
     def execute(self, step: SchedulerOutput) -> StepOutput:
         requests: list[NewRequestData] = step.scheduled_new_reqs
         output = StepOutput(req_ids=[request.req_id for request in requests])

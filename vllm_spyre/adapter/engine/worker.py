@@ -92,6 +92,14 @@ class SpyreWorker(WorkerBase):
     def check_health(self) -> None:
         self.counters.beat()
 
+    def probe_forward(self) -> str | None:
+        """For /health_generate, on an idle engine. vLLM wants a fault returned, so that the ranks stay in step."""
+        try:
+            self.runner.probe()
+        except Exception as error:
+            return repr(error)
+        return None
+
     def reset_encoder_cache(self) -> None:
         """Encoded images stay with their request."""
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import list_repo_files, snapshot_download
+from huggingface_hub.utils import tqdm
 from vllm.engine.arg_utils import EngineArgs
 
 from vllm_spyre.core import phases
@@ -25,6 +27,11 @@ class Source:
     on_hub: bool
 
 
+class _NoBar(tqdm):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"disable": True})
+
+
 def locate(args: EngineArgs, settings: Settings) -> Source:
     if folder := locations.local_folder(args.model):
         usual = MODELCAR_WAIT_S if os.environ.get("MODEL_INIT_MODE") == "async" else WAIT_S
@@ -33,7 +40,7 @@ def locate(args: EngineArgs, settings: Settings) -> Source:
             locations.wait_for(folder, seconds)
         return Source(os.path.expanduser(args.model), folder.absolute(), checkpoint.file_names(folder), on_hub=False)
 
-    folder = _download(args, ["config.json", *chain.FILES])
+    folder = _download(args, ["config.json", *chain.FILES], progress=False)
     names = checkpoint.file_names(folder)
     with suppress(Exception):  # with the hub out of reach, the files in the cache are all that there is
         names = list_repo_files(args.model, revision=args.revision, token=args.hf_token)
@@ -53,12 +60,18 @@ def require_weights(source: Source, modules: Sequence[str]) -> None:
 
 def fetch_weights(args: EngineArgs, source: Source, modules: Sequence[str]) -> None:
     """Fetch the files that will be read, and no second copy of the weights."""
-    _download(args, [checkpoint.WHOLE, checkpoint.INDEX, *(f"{module}/{checkpoint.WHOLE}" for module in modules)])
+    _fetch(args, source, [checkpoint.WHOLE, checkpoint.INDEX, *(f"{module}/{checkpoint.WHOLE}" for module in modules)])
     if checkpoint.WHOLE not in source.names:
-        _download(args, checkpoint.weight_files(source.folder))
+        _fetch(args, source, checkpoint.weight_files(source.folder))
 
 
-def _download(args: EngineArgs, patterns: list[str]) -> Path:
+def _fetch(args: EngineArgs, source: Source, names: list[str]) -> None:
+    """With every file in the cache, the hub's client would still leave empty progress bars on a terminal."""
+    if any(name in source.names and not (source.folder / name).exists() for name in names):
+        _download(args, names)
+
+
+def _download(args: EngineArgs, patterns: list[str], progress: bool = True) -> Path:
     try:
         return Path(
             snapshot_download(
@@ -67,6 +80,7 @@ def _download(args: EngineArgs, patterns: list[str]) -> Path:
                 cache_dir=args.download_dir,
                 token=args.hf_token,
                 allow_patterns=patterns,
+                tqdm_class=None if progress else _NoBar,
             )
         )
     except Exception as error:  # the hub's client raises those of its transport too

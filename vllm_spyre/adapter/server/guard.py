@@ -8,6 +8,7 @@ from starlette._utils import get_route_path
 from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 from vllm import envs
 from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddleware
 from vllm.logger import init_logger
@@ -74,6 +75,7 @@ class Guard:
 
     async def _lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:
         state = scope["app"].state
+        scope["app"].router.default = _no_route
         keys = [key for key in state.args.api_key or [envs.VLLM_API_KEY] if key]
         self._keys = AuthenticationMiddleware(self.app, keys) if keys else None
         self._drain = state.drain = Drain(Intake(self.app, state.vllm_config, settings.read(os.environ)))
@@ -91,3 +93,13 @@ class Guard:
             await self.app(scope, receive, send)
         finally:
             pings.cancel()
+
+
+async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    """vLLM adds only the routes that its model can serve, and FastAPI's own 404 gives no cause."""
+    message = (
+        f"This server has no route {get_route_path(scope)}. Check that the base URL ends in /v1, "
+        "and that its model is of the right kind: a chat model, an embedder or a reranker."
+    )
+    reply = error_reply(HTTPStatus.NOT_FOUND, message) if scope["type"] == "http" else WebSocketClose()
+    await reply(scope, receive, send)

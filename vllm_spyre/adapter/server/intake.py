@@ -121,6 +121,8 @@ class Intake:
             )
         self._uploads.hold(own, max(length, memory))
 
+        if path == "/scale_elastic_ep":
+            raise BadRequest("Expert parallelism is not supported.")
         removed.translate(body, path)
         own.choices = bodies.choices(body)
         own.sequences = own.choices * bodies.prompts(body)

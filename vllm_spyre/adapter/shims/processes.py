@@ -1,5 +1,6 @@
 """Patches to how the server and its engine end."""
 
+import asyncio
 import re
 import sys
 from functools import cache, wraps
@@ -56,10 +57,11 @@ def drain_before_the_engine_stops() -> None:
     @wraps(upstream)
     async def serve_http(app: Any, *args: Any, **kwargs: Any) -> Any:
         engine = app.state.engine_client
-        stop = engine.shutdown
+        stop, loop = engine.shutdown, asyncio.get_running_loop()
 
         def drain_and_stop(timeout: float) -> None:  # on a signal, in a thread
-            stop(timeout=app.state.drain.wait(timeout))
+            draining = asyncio.run_coroutine_threadsafe(app.state.drain.finish(engine, timeout), loop)
+            stop(timeout=draining.result())
 
         engine.shutdown = drain_and_stop
         try:

@@ -91,7 +91,10 @@ def _refuse(message: str) -> NoReturn:
             raise Refusal("vLLM has replaced --task with --runner and --convert. Most models need neither.")
         if unknown:
             raise Refusal(f"vLLM has no option {', '.join(unknown)}. `vllm serve --help=all` lists those it has.")
-        raise Refusal("An argument belongs to no option. Name one model, first, and give each value its flag.")
+        raise Refusal(
+            "An argument belongs to no option. Name one model, first, and give each value its flag. "
+            "A switch takes no value: turn it off with --no-NAME."
+        )
     if kind == "ambiguous option":
         message = re.sub(r"=.* could match", " could match", message, flags=re.DOTALL)
     # pydantic ends each of its errors with the whole input, and a link.

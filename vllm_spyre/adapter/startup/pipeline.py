@@ -92,6 +92,8 @@ def check_options(request: Request) -> list[Finding]:
     findings += options.of_variables()
     if server and not failed(findings):
         findings += rehearsal.of_server(server, binds=request.purpose == "serve")
+    elif server:  # these need none of the refused options
+        findings += rehearsal.of_prompts(server)
     return findings
 
 

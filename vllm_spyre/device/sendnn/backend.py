@@ -90,6 +90,9 @@ class Sendnn(Backend):
         findings.append(Finding("memory", "unknown", "What the compiler needs beside the model is not published."))
         if profile:
             findings.append(Finding("limits", "ok", f"The model is known as {profile.name}."))
+        elif host.settings.model_config_file:
+            unmatched = f"No `match` in {host.settings.model_config_file} fits this model's config.json."
+            findings.append(Finding("limits", "note", unmatched))
         chosen = replace(asked, max_model_len=limits.max_model_len, max_num_seqs=limits.max_num_seqs)
         setup = sizing.known_setup(chosen, setups)
         if setup:
@@ -140,6 +143,10 @@ class CompileOnly(Sendnn):
 
     def is_present(self, machine: Machine) -> bool:
         return False
+
+    def require(self, host: Host) -> None:
+        if not host.machine.runtime:
+            raise Refusal("Compiling for a card needs torch_sendnn, which is not installed. Use the Spyre image.")
 
     def _check_cards(self, host: Host) -> Finding:
         return checks.no_cards_needed(self.name, host.machine)

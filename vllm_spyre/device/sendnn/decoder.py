@@ -48,6 +48,8 @@ class CardDecoder(Decoder):
             Span(tokens, [1], 0, WARM_UP_TOKENS, 1, decoding=False),
             Span(tokens, [1], WARM_UP_TOKENS, WARM_UP_TOKENS + 1, 1, decoding=True),
         )
+        cached = self.deployment.settings.require_precompiled_decoders
+        what = "the prefill and decode graphs" + (" from the compile cache" if cached else "")
         with runtime.starting(self.deployment):
             self._graph = runtime.compiled(
                 self.deployment,
@@ -58,7 +60,7 @@ class CardDecoder(Decoder):
             self._cache = self._placeholders()
             # Without the flag, the one row and one block of these calls would be compiled in as constants.
             symbolic_ones = shapes_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-            with runtime.compiling(self.deployment, "the prefill and decode graphs"), symbolic_ones:
+            with runtime.compiling(self.deployment, what), symbolic_ones:
                 for span in steps:
                     self._step([span], embed)
             for span in steps:  # loads the programs onto the card
