@@ -1,5 +1,9 @@
 .PHONY: deploy deploy-smoke deploy-dashboard undeploy manifests test-cluster
 
+# `value` keeps make from reading a $ in what the user typed; the recipes take these from the environment.
+DEPLOY_SETTINGS := NAMESPACE OVERLAY EXAMPLE COMPONENTS STORAGE_URI FLAGS PULL_SECRET CRD_DIR
+$(foreach name,$(DEPLOY_SETTINGS),$(if $(value $(name)),$(eval override export $(name) := $$(value $(name)))))
+
 manifests: ## Print what `make deploy` applies
 	@$(DEPLOY) render
 

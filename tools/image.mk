@@ -1,8 +1,7 @@
 .PHONY: image image-spyre prefetch sbom smoke test-image test-install
 
 # `value` keeps make from reading a $ in what the user typed; the recipes take these from the environment.
-TEXT_SETTINGS := IMAGE PREFETCH BASE_IMAGE BUILD_IMAGE ARTIFACT_DIR SMOKE_URL SMOKE_TOKEN SMOKE_CA SMOKE_MODEL \
-  NAMESPACE OVERLAY EXAMPLE COMPONENTS STORAGE_URI FLAGS PULL_SECRET CRD_DIR
+TEXT_SETTINGS := IMAGE PREFETCH BASE_IMAGE BUILD_IMAGE ARTIFACT_DIR SMOKE_URL SMOKE_TOKEN SMOKE_CA SMOKE_MODEL
 $(foreach name,$(TEXT_SETTINGS),$(if $(value $(name)),$(eval override export $(name) := $$(value $(name)))))
 
 # A fresh clone can deploy, and test a remote server, without installing torch.
