@@ -7,16 +7,23 @@ import mmap
 import os
 import time
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from vllm_spyre.core.scheduling.costs import Timing
+from vllm_spyre.core.scheduling.features import Feature
+
 KINDS = ("prefill", "decode", "pool")
 BOUNDS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.064, 0.125, 0.25, 0.5, 1, 2, 4, 8, 16, float("inf"))
+MAX_TIMINGS = 16
 _FIELDS = [
     "beat",
     "stalled_since",
     "stepped",
     "switches",
+    *(f"failed.{feature}" for feature in Feature),
+    *(f"timing.{index}.{part}" for index in range(MAX_TIMINGS) for part in Timing._fields),
     *(f"{kind}.{part}" for kind in (*KINDS, "host") for part in ("sum", *BOUNDS)),
     *(f"{kind}.{part}" for kind in KINDS for part in ("slots", "padding")),
 ]
@@ -74,6 +81,21 @@ class Counters:
         """Seconds for which one step has followed another with no request advancing."""
         stepped, since = self["stepped"], self["stalled_since"]
         return stepped - since if since else 0.0
+
+    def record_self_test(self, failed: frozenset[Feature], timings: Sequence[Timing]) -> None:
+        for feature in failed:
+            self.add(f"failed.{feature}")
+        for index, timing in enumerate(timings):
+            for part, value in timing._asdict().items():
+                self.add(f"timing.{index}.{part}", value)
+
+    def failed_features(self) -> frozenset[Feature]:
+        """Those that the self-test turned off."""
+        return frozenset(feature for feature in Feature if self[f"failed.{feature}"])
+
+    def self_test_timings(self) -> list[Timing]:
+        stored = (Timing(*(self[f"timing.{index}.{part}"] for part in Timing._fields)) for index in range(MAX_TIMINGS))
+        return [timing for timing in stored if timing.rows]
 
     def observe(self, kind: str, seconds: float) -> None:
         self.add(f"{kind}.{BOUNDS[bisect_left(BOUNDS, seconds)]}")

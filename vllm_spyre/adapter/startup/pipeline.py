@@ -139,7 +139,7 @@ def _validate_model(request: Request, host: Host, backend: Backend, usable_optio
 def _build_config(request: Request, given: EngineArgs, model: inspection.Model, deployment: Deployment) -> VllmConfig:
     args = copy.copy(given)
     vars(args).update(model.engine_args)
-    if request.usage == UsageContext.OPENAI_API_SERVER and request.purpose == "serve":
+    if request.purpose == "serve":
         deployment = replace(deployment, counters=counters.create())
     return config.build(args, model.config, deployment, request.usage)
 

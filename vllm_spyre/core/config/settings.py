@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.scheduling.features import Feature
 from vllm_spyre.core.scheduling.limits import BLOCK, Shape
 
 PREFIXES = ("VLLM_SPYRE_", "SENDNN_INFERENCE_")
@@ -42,6 +43,9 @@ class Settings:
     warmup_batch_sizes: tuple[int, ...] = _setting((), _sizes)
     cp_interleave_steps: bool = _setting(True, switch)
     prefill_switching: bool = _setting(True, switch)
+    preemption: bool = _setting(True, switch)
+    speculation: bool = _setting(True, switch)
+    prompt_logprobs: bool = _setting(True, switch)
     max_load_processes: int = _setting(0, _whole(0))
     update_thread_config: bool = _setting(True, switch)
     num_cpus: int = _setting(0, _whole(0))
@@ -60,6 +64,10 @@ class Settings:
     max_batch_context: int | None = _setting(None, _whole(BLOCK), "VLLM_DT_MAX_BATCH_TKV_LIMIT")
     cache_enabled: bool = _setting(False, switch, "TORCH_SENDNN_CACHE_ENABLE")
     cache_dir: str | None = _setting(None, str, "TORCH_SENDNN_CACHE_DIR")
+
+    def features(self) -> frozenset[Feature]:
+        """Those that the operator left on."""
+        return frozenset(feature for feature in Feature if getattr(self, feature))
 
     def shapes(self) -> tuple[Shape, ...]:
         """The encoder shapes that the operator set. A lone list is paired with IBM's default for the other."""
