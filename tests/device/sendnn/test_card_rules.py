@@ -38,3 +38,17 @@ def test_the_back_end_goes_with_the_device(backend, right, wrong):
     rules.check_backend({"FLEX_DEVICE": right}, backend)
     with pytest.raises(rules.Broken, match=wrong):
         rules.check_backend({"FLEX_DEVICE": wrong}, backend)
+
+
+@pytest.mark.parametrize(
+    ("env", "prefill_ms", "decode_ms"),
+    [
+        ({}, 208, 66.3),
+        ({"CARD_PREFILL_SLOT_MS": "60", "CARD_PREFILL_SCALE": "2"}, 640, 66.3),
+        ({"CARD_DECODE_SCALE": "0.5"}, 208, 45.15),
+    ],
+)
+def test_the_costs_can_be_varied(env, prefill_ms, decode_ms):
+    costs = rules.Costs.from_env(env)
+    assert rules.cost_ms(1, 512, 2000, costs) == pytest.approx(prefill_ms)
+    assert rules.cost_ms(10, 1, 2000, costs) == pytest.approx(decode_ms)
