@@ -62,3 +62,29 @@ def test_the_tightest_cgroup_limit_counts(files, cpus, memory, tmp_path, monkeyp
     found = machine.inspect({}, tmp_path)
     assert (found.cpus, found.memory) == (cpus, memory or whole)
     assert machine.threads(settings.Settings(), found, ranks=4) == (2 if cpus == 8 else 1)
+
+
+@pytest.mark.parametrize(
+    ("processor", "allowed", "files", "threads"),
+    [
+        ("ppc64le", range(64), {}, 4),
+        ("ppc64le", [0, 1, 8, 9, 16, 17, 24, 25], {}, 2),  # two threads of each core are on
+        ("ppc64le", range(4, 12), {}, 1),  # halves of two cores
+        ("ppc64le", range(64), {"sys/fs/cgroup/cpu.max": "400000 100000"}, 2),
+        ("ppc64le", range(64), {"sys/fs/cgroup/cpu.max": "3200000 100000"}, 4),
+        ("ppc64le", range(64, 70), {}, 3),  # sysfs says nothing of these
+        ("x86_64", range(64), {}, 32),
+    ],
+)
+def test_on_power_two_ranks_share_the_cores(processor, allowed, files, threads, tmp_path, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: processor)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: allowed)
+    topology = {
+        f"sys/devices/system/cpu/cpu{first + thread}/topology/thread_siblings_list": f"{first}-{first + 7}"
+        for first in range(0, 64, 8)
+        for thread in range(8)
+    }
+    for name, text in (topology | files).items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert machine.threads(settings.Settings(), machine.inspect({}, tmp_path), ranks=2) == threads

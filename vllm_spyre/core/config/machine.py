@@ -2,6 +2,7 @@
 
 import math
 import os
+import platform
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +15,7 @@ from vllm_spyre.core.config.settings import Settings
 
 @dataclass(frozen=True)
 class Machine:
-    cpus: float
+    cpus: float  # what thread pools may use
     memory: int  # bytes
     bf16: bool  # the processor has bf16 instructions
     cards: int | None  # None where nothing says how many were allotted
@@ -24,7 +25,7 @@ class Machine:
 
 def inspect(environ: Mapping[str, str], root: Path = Path("/")) -> Machine:
     cpu_ids = frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
-    cpus: list[float] = [len(cpu_ids)]
+    cpus: list[float] = [_cores(cpu_ids, root) if platform.machine().startswith("ppc64") else len(cpu_ids)]
     memory = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _cgroups(root):
         quota = _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
@@ -44,6 +45,12 @@ def allotted_cards(environ: Mapping[str, str]) -> int | None:
 
 def threads(settings: Settings, machine: Machine, ranks: int) -> int:
     return math.ceil((settings.num_cpus or machine.cpus) / ranks)
+
+
+def _cores(cpu_ids: frozenset[int], root: Path) -> int:
+    """For Power, which shows each core as up to eight processors. They share its vector units."""
+    folder = root / "sys/devices/system/cpu"
+    return len({_text(folder / f"cpu{number}/topology/thread_siblings_list") or number for number in cpu_ids})
 
 
 def _cgroups(root: Path) -> list[Path]:
