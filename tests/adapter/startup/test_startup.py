@@ -192,9 +192,9 @@ def test_a_back_end_that_only_compiles_never_serves(folder, monkeypatch):
     assert "vllm-spyre precompile" in refusal(folder)
 
 
-def test_a_small_shared_memory_stops_several_ranks(monkeypatch):
+def test_a_containers_default_shared_memory_holds_eight_ranks(monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 64 << 20}))
-    assert [checks.shared_memory(count).status for count in (1, 3)] == ["ok", "fail"]
+    assert [checks.shared_memory(count).status for count in (1, 8, 16)] == ["ok", "ok", "fail"]
 
 
 def test_a_users_profile_sets_the_cards_limits(folder, tmp_path, monkeypatch):

@@ -18,7 +18,8 @@ from vllm_spyre.core.startup.sizing import GIB
 
 MIB = 2**20
 PROCESS_BYTES, RANK_BYTES = 1100 * MIB, 400 * MIB  # the server and its engine with no model; each further rank
-QUEUE_BYTES, RANK_QUEUE_BYTES = 160 * MIB, 240 * MIB  # vLLM's rings in shared memory: to all ranks, and from each
+# vLLM's rings in shared memory, one to all ranks and one from each. Eight ranks fit in a container's default 64 MiB.
+RING_SLOTS, RING_SLOT_BYTES = 10, MIB // 2
 
 
 def of_host(backend: Description, host: Host, hub_folder: str) -> list[Finding]:
@@ -58,7 +59,8 @@ def shared_memory(ranks: int, folder: Path = Path("/dev/shm")) -> Finding:
     if not folder.exists():
         return Finding("/dev/shm", "unknown", "This system has none to measure.")
     free = shutil.disk_usage(folder).free if os.access(folder, os.W_OK) else 0
-    needed = QUEUE_BYTES + ranks * RANK_QUEUE_BYTES if ranks > 1 else MIB
+    rings = ranks + 1 if ranks > 1 else 0
+    needed = MIB + rings * RING_SLOTS * RING_SLOT_BYTES
     text = f"{free // MIB} MiB free, {needed // MIB} MiB needed."
     if free < needed:
         return Finding("/dev/shm", "fail", f"{text} Mount a memory-backed emptyDir there, or pass --shm-size=2g.")
