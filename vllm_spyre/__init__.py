@@ -28,6 +28,9 @@ def prepare_environment() -> None:
     if "://" in os.environ.get("VLLM_PORT", ""):
         logging.getLogger(__name__).warning("Ignoring VLLM_PORT, which a Kubernetes Service named vllm has set.")
         del os.environ["VLLM_PORT"]
+    # A secret made from a file keeps its line end, which no client can send. A blank key stays, and admits nobody.
+    if key := os.environ.get("VLLM_API_KEY", "").strip():
+        os.environ["VLLM_API_KEY"] = key
     if find_spec("torch_nnpa"):  # its start-up hook breaks gloo
         os.environ.setdefault("TORCH_DEVICE_BACKEND_AUTOLOAD", "0")
 

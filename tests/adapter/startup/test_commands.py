@@ -50,9 +50,8 @@ def test_precompile_fills_the_catalog_and_a_start_names_what_differs(tiny, tmp_p
 
 
 def test_a_render_server_has_no_engine_and_is_guarded(tiny, tmp_path):
-    with serve(
-        tiny("llama"), tmp_path / "log", "--api-key", "k", command="vllm", action=("launch", "render")
-    ) as server:
+    env = environment(VLLM_API_KEY="k\r\n")  # as a secret that was made from a file has it
+    with serve(tiny("llama"), tmp_path / "log", command="vllm", action=("launch", "render"), env=env) as server:
         key, body = {"Authorization": "Bearer k"}, {"prompt": "Hello"}
         assert [server.post("/tokenize", body, headers=headers).status_code for headers in ({}, key)] == [401, 200]
         assert server.post("/v1/completions/render", body, headers=key).json()[0]["token_ids"] == [19556]
