@@ -1,7 +1,10 @@
 """The compile cache's index: IBM's entries, ours, and those that earlier releases wrote."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -9,13 +12,12 @@ from vllm_spyre.core.config.settings import Settings
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.scheduling.limits import Limits
-from vllm_spyre.device.sendnn import compile_cache
+from vllm_spyre.device.sendnn import compile_cache, environment
 
 LIMITS = Limits(8192, 4, 512, 4, 32768, 516, padded=True)
 TEXT = {"model_type": "granite", "num_hidden_layers": 40, "hidden_size": 4096, "vocab_size": 49159}
-WANTED = compile_cache.describe(
-    Deployment("sendnn", "/mnt/models", "float16", False, False, 1, 1, LIMITS, Settings()), TEXT
-)
+DEPLOYMENT = Deployment("sendnn", "/mnt/models", "float16", False, False, 1, 1, LIMITS, Settings())
+WANTED = compile_cache.describe(DEPLOYMENT, TEXT)
 IBM = {"MODEL_NAME": "granite", "NUM_AIUS": 1, "VLLM_DT_MAX_CONTEXT_LEN": 8192, "VLLM_DT_MAX_BATCH_SIZE": 4}
 VERSION_1 = {
     "MODEL_NAME": "granite",
@@ -66,3 +68,22 @@ def test_runs_at_once_lose_no_entry(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda name: compile_cache.add(tmp_path, name, WANTED), names))
     assert sorted(entry["data"]["MODEL_NAME"] for entry in stored(tmp_path)) == sorted(names)
+
+
+@mock.patch.dict(os.environ, clear=True)
+def test_with_no_folder_named_all_use_the_usual_one(tmp_path, monkeypatch):
+    usual = tmp_path / "cache"
+    monkeypatch.setattr(environment, "USUAL_CACHE_DIR", str(usual))
+    with pytest.raises(Refusal, match=f"{usual} has no .* Mount the folder"):
+        compile_cache.require(None, WANTED)
+    with pytest.raises(Refusal, match=f"mount one at {usual}"):
+        compile_cache.prepare_to_fill()
+
+    usual.mkdir()
+    compile_cache.prepare_to_fill()
+    assert os.environ["TORCH_SENDNN_CACHE_DIR"] == str(usual)
+    compile_cache.add(usual, "granite", WANTED)
+    compile_cache.require(None, WANTED)
+    for named, used in ((None, str(usual)), ("/mine", "/mine")):
+        deployment = replace(DEPLOYMENT, settings=Settings(require_precompiled_decoders=True, cache_dir=named))
+        assert environment.required(deployment)["TORCH_SENDNN_CACHE_DIR"] == used

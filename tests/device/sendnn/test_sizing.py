@@ -60,8 +60,11 @@ def test_encoder_shapes_come_from_the_model_unless_set():
     assert sizing.encoder_limits(Asked(256), (), ()).shapes == (Shape(32, 128), Shape(16, 256))
     assert sizing.encoder_limits(Asked(8192), (), ()).shapes[-1] == Shape(1, 8192)
     assert sizing.encoder_limits(Asked(512), [Shape(4, 64)], ()).max_model_len == 64
-    with pytest.raises(Refusal, match="takes 256 tokens"):
-        sizing.encoder_limits(Asked(256), [Shape(4, 512)], ())
+
+
+def test_a_shape_that_is_longer_than_the_model_is_cut():
+    limits = sizing.encoder_limits(Asked(500), [Shape(4, 1024), Shape(4, 2048), Shape(8, 64)], ())
+    assert (limits.max_model_len, limits.shapes) == (500, (Shape(4, 512), Shape(8, 64)))
 
 
 @pytest.mark.parametrize(

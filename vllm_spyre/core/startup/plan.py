@@ -9,7 +9,7 @@ from vllm_spyre.core.startup import checks
 from vllm_spyre.core.startup.backend import Description, HostMemory
 from vllm_spyre.core.startup.facts import Flags, Host, ModelFacts
 from vllm_spyre.core.startup.report import Finding
-from vllm_spyre.core.startup.sizing import GIB
+from vllm_spyre.core.startup.sizing import GIB, fitted_shapes, read_asked
 
 
 @dataclass(frozen=True)
@@ -71,4 +71,8 @@ def _unused(backend: Description, host: Host, model: ModelFacts, flags: Flags, d
     for setting in ("warmup_prompt_lens", "warmup_batch_sizes"):
         if getattr(host.settings, setting) and not model.pooling:
             notes.append(f"VLLM_SPYRE_{setting.upper()} is used by pooling models only.")
+    if model.pooling:
+        asked, shapes = read_asked(host, model, flags), host.settings.shapes()
+        if fitted_shapes(asked, shapes) != shapes:
+            notes.append(f"VLLM_SPYRE_WARMUP_PROMPT_LENS is cut to the {asked.longest} tokens that this model takes.")
     return [Finding("settings", "note", note) for note in notes]

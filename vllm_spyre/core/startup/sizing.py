@@ -94,9 +94,9 @@ def pooling_model_len(asked: Asked, given: Sequence[Shape], usual: int = POOL_MO
     """`given` are the shapes that the operator set. The longest bounds the input."""
     if not given:
         return asked.max_model_len or min(usual, asked.longest)
-    longest_shape = max(shape.length for shape in given)
-    if longest_shape > width(asked.longest):
-        raise Refusal(
-            f"VLLM_SPYRE_WARMUP_PROMPT_LENS has {longest_shape}, and this model takes {asked.longest} tokens. Lower it."
-        )
-    return min(asked.max_model_len or asked.longest, longest_shape)
+    return min(asked.max_model_len or asked.longest, max(shape.length for shape in given))
+
+
+def fitted_shapes(asked: Asked, given: Sequence[Shape]) -> tuple[Shape, ...]:
+    """A template sets one length for all of its models, so a shape may be longer than this model's longest input."""
+    return tuple(sorted({Shape(shape.batch, min(shape.length, width(asked.longest))) for shape in given}))

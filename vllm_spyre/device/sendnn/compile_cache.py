@@ -25,8 +25,11 @@ Fields = Mapping[str, int | str]
 def prepare_to_fill() -> None:
     """Set the environment for `vllm-spyre precompile`."""
     folder = settings.read(os.environ).cache_dir
-    if not folder:
-        raise Refusal("Set TORCH_SENDNN_CACHE_DIR to the folder that precompile should fill.")
+    usual = environment.USUAL_CACHE_DIR
+    # If we made the usual one, it would go with the container.
+    if not folder and not os.path.isdir(usual):
+        raise Refusal(f"Set TORCH_SENDNN_CACHE_DIR to the folder that precompile should fill, or mount one at {usual}.")
+    folder = folder or usual
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
@@ -62,11 +65,13 @@ def add(folder: Path, name: str, wanted: Fields) -> None:
 
 def require(folder: str | None, wanted: Fields) -> None:
     """Refuse unless an entry has all of IBM's fields, and agrees with `wanted` in every field that it records."""
-    if not folder:
-        raise Refusal(f"Only precompiled graphs are allowed, and TORCH_SENDNN_CACHE_DIR is not set. {FIX}")
+    folder = folder or environment.USUAL_CACHE_DIR
     entries = _entries(Path(folder))
     if not entries:
-        raise Refusal(f"Only precompiled graphs are allowed, and {folder} has no {INDEX}. {FIX}")
+        raise Refusal(
+            f"Only precompiled graphs are allowed, and {folder} has no {INDEX}. Mount the folder that has them there, "
+            f"or name it in TORCH_SENDNN_CACHE_DIR. If you have none: {FIX}"
+        )
     nearest = min((_differences(entry["data"], wanted) for entry in entries), key=len)
     if nearest:
         raise Refusal(f"The compile cache in {folder} was built for other limits: {'; '.join(nearest)}. {FIX}")

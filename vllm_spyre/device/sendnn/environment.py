@@ -13,6 +13,8 @@ DEFAULTS = {
     "DT_DEEPRT_VERBOSE": "-1",
     "TORCH_SENDNN_LOG": "CRITICAL",
 }
+# Where IBM's deployments keep precompiled graphs. OpenShift AI's template for IBM Z requires some, and names no folder.
+USUAL_CACHE_DIR = "/opt/ibm/spyre/models/cache"
 
 
 def defaults(deployment: Deployment) -> dict[str, str]:
@@ -27,7 +29,11 @@ def required(deployment: Deployment) -> dict[str, str]:
     if isinstance(limits, PoolLimits):
         return variables | {"COMPILATION_MODE": "offline", "FLEX_OVERWRITE_NMB_FRAME": "false"}
     if settings.require_precompiled_decoders:
-        variables |= {"DISABLE_COMPILATION": "true", "TORCH_SENDNN_CACHE_ENABLE": "1"}
+        variables |= {
+            "DISABLE_COMPILATION": "true",
+            "TORCH_SENDNN_CACHE_ENABLE": "1",
+            "TORCH_SENDNN_CACHE_DIR": settings.cache_dir or USUAL_CACHE_DIR,
+        }
     return variables | {
         "COMPILATION_MODE": "offline_decoder",
         "FLEX_OVERWRITE_NMB_FRAME": "true",

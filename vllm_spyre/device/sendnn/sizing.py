@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.scheduling.geometry import blocks_for, round_up, width
 from vllm_spyre.core.scheduling.limits import BLOCK, Limits, PoolLimits, Shape
-from vllm_spyre.core.startup.sizing import CHUNK, POOL_MODEL_LEN, Asked, checked, pooling_model_len
+from vllm_spyre.core.startup.sizing import CHUNK, POOL_MODEL_LEN, Asked, checked, fitted_shapes, pooling_model_len
 from vllm_spyre.device.sendnn.profiles import Setup
 
 MAX_MODEL_LEN, MAX_NUM_SEQS, MAX_BATCH_CONTEXT = 32768, 32, 131072  # for a set-up that is not listed
@@ -89,7 +89,7 @@ def encoder_limits(asked: Asked, given: Sequence[Shape], setups: Sequence[Setup]
     setup = known_setup(asked, setups)
     max_model_len = pooling_model_len(asked, given, usual=setup.max_model_len if setup else POOL_MODEL_LEN)
     if given:
-        shapes = tuple(given)
+        shapes = fitted_shapes(asked, given)
     elif setup:
         shapes = (Shape(setup.max_num_seqs, setup.max_model_len),)
     else:
