@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from vllm_spyre.core.scheduling.costs import Timing
+from vllm_spyre.core.scheduling.costs import DecodeCost, Timing
 from vllm_spyre.core.scheduling.features import Feature
 
 KINDS = ("prefill", "decode", "pool")
@@ -22,6 +22,9 @@ _FIELDS = [
     "stalled_since",
     "stepped",
     "switches",
+    "drafts",
+    "drafts.accepted",
+    *(f"cost.{part}" for part in DecodeCost._fields),
     *(f"failed.{feature}" for feature in Feature),
     *(f"timing.{index}.{part}" for index in range(MAX_TIMINGS) for part in Timing._fields),
     *(f"{kind}.{part}" for kind in (*KINDS, "host") for part in ("sum", *BOUNDS)),
@@ -88,6 +91,10 @@ class Counters:
         for index, timing in enumerate(timings):
             for part, value in timing._asdict().items():
                 self.add(f"timing.{index}.{part}", value)
+
+    def record_cost(self, cost: DecodeCost) -> None:
+        for part, seconds in zip(cost._fields, cost):
+            self._values[_AT[f"cost.{part}"]] = seconds
 
     def failed_features(self) -> frozenset[Feature]:
         """Those that the self-test turned off."""

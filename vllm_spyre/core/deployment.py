@@ -23,6 +23,7 @@ class Deployment:
     settings: Settings
     speculation: Speculation | None = None
     env: dict[str, str] = field(default_factory=dict)  # defaults for the variables of the back end's runtime
+    http: bool = False  # it serves clients that know nothing of each other
     counters: str | None = None  # the path of the file in which the engine reports its steps
 
     def dump(self) -> dict[str, Any]:

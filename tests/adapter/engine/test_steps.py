@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 from vllm import SamplingParams
+from vllm.exceptions import VLLMValidationError
 
 from tests.support import checkpoints
 from tests.support.engines import (
@@ -39,12 +40,16 @@ def test_the_whole_context_is_usable_and_hits_equal_misses(tiny, card_log):
             assert list(result.outputs[0].token_ids) == greedy(prompt, 4)
 
 
-def test_a_small_cache_preempts_and_every_reply_is_whole(tiny, card_log):
-    prompts = [tokens(64, seed) for seed in range(4)]
+@pytest.mark.parametrize("preemption", [1, 0])
+def test_a_small_cache_preempts_unless_that_is_off_and_every_reply_is_whole(preemption, tiny, card_log):
+    prompts, env = [tokens(64, seed) for seed in range(4)], {"VLLM_SPYRE_PREEMPTION": str(preemption)}
     flags = {"max_model_len": 384, "max_num_seqs": 4, "num_gpu_blocks_override": 8, "disable_log_stats": False}
-    with card_engine(tiny("granite"), card_log, "oracle", **flags) as llm:
+    with card_engine(tiny("granite"), card_log, "oracle", env, **flags) as llm:
         assert replies(llm, prompts, max_tokens=200) == [greedy(prompt, 200) for prompt in prompts]
-        assert counter(llm, "vllm:num_preemptions") > 0
+        assert bool(counter(llm, "vllm:num_preemptions")) == preemption
+        replies(llm, prompts[:1], max_tokens=200)
+        (next_turn,) = generate(llm, [prompts[0] + greedy(prompts[0], 200)])
+        assert next_turn.num_cached_tokens == (256 if preemption else 64)
 
 
 @pytest.mark.parametrize("on_card", [False, True])
@@ -60,10 +65,16 @@ def test_prompt_logprobs_match_also_where_the_prompt_is_cached(on_card, tiny, ca
     assert not on_card or len(events(card_log, "compile")) == 2
 
 
+def test_prompt_logprobs_that_are_off_are_refused_by_name(tiny):
+    name = "VLLM_SPYRE_PROMPT_LOGPROBS"
+    with cpu_engine(tiny("llama"), {name: "off"}, **SMALL) as llm, pytest.raises(VLLMValidationError, match=name):
+        generate(llm, [tokens(5)], prompt_logprobs=1)
+
+
 def test_drafts_halve_the_steps_of_a_copy_and_change_no_token(tiny, card_log):
     """With one token allowed, each guess is right. The card checks that each draft row reads its true context."""
-    options = SMALL | {"max_num_seqs": 8, "speculative_config": NGRAM}
-    with card_engine(tiny("granite"), card_log, "oracle", **options) as llm:
+    env = {"CARD_TIME_SCALE": "0.2"}  # with no time on the card, a row's cost would be the host's noise
+    with card_engine(tiny("granite"), card_log, "oracle", env, **SMALL | {"max_num_seqs": 8}) as llm:
         before = len(events(card_log, "decode"))
         assert replies(llm, [[7] * 60], allowed_token_ids=[7], max_tokens=100) == [[7] * 100]
         assert len(events(card_log, "decode")) - before <= 50
@@ -71,15 +82,34 @@ def test_drafts_halve_the_steps_of_a_copy_and_change_no_token(tiny, card_log):
         assert replies(llm, [prompt], max_tokens=30) == [greedy(prompt, 30)]
 
 
-def test_sampling_is_the_same_with_drafts(tiny):
-    options = {"allowed_token_ids": [7, 8], "temperature": 0.6, "seed": 3, "max_tokens": 80, "logprobs": 1}
-    results = []
-    for speculation in (None, NGRAM):
-        with cpu_engine(tiny("llama"), speculative_config=speculation, disable_log_stats=False, **SMALL) as llm:
-            results += [result.outputs[0] for result in generate(llm, [tokens(60)], frequency_penalty=0.05, **options)]
-            accepted = counter(llm, "vllm:spec_decode_num_accepted_tokens")
-    assert results[0].token_ids == results[1].token_ids and accepted > 5
-    assert results[0].cumulative_logprob == pytest.approx(results[1].cumulative_logprob, abs=1e-2)
+def test_every_option_gives_the_same_reply_with_drafts(tiny):
+    common = {"allowed_token_ids": [7, 8], "seed": 3, "max_tokens": 80, "logprobs": 1, "ignore_eos": True}
+    options = [
+        {"temperature": 0.6, "frequency_penalty": 0.05},
+        {"temperature": 1.0, "min_p": 0.1, "logit_bias": {7: 2.0}},
+        {"temperature": 0, "repetition_penalty": 1.2, "max_tokens": 13},
+        {"temperature": 0, "allowed_token_ids": [1805], "stop": "young young young young young young young"},
+        {"temperature": 0, "allowed_token_ids": [7, 9], "logit_bias": {9: 50}, "stop_token_ids": [9], "min_tokens": 21},
+    ]
+    results, accepted = [], []
+    for env, flags in (({"VLLM_SPYRE_SPECULATION": "0"}, {}), ({}, {}), ({}, {"speculative_config": NGRAM})):
+        with cpu_engine(tiny("llama"), env, disable_log_stats=False, **flags, **SMALL) as llm:
+            scheduler = llm.llm_engine.engine_core.engine_core.scheduler
+            scheduler.planner.meter.observe = lambda _: None  # so rows stay free, whatever the clock says
+            results.append([generate(llm, [tokens(60)], **common | each)[0].outputs[0] for each in options])
+            accepted.append(scheduler.counters["drafts.accepted"])
+            assert counter(llm, "vllm:spec_decode_num_accepted_tokens") == (accepted[-1] if flags else 0)
+            assert (scheduler.vllm_config.speculative_config is None) == (not flags)
+    assert accepted[0] == 0 and min(accepted[1:]) > 40
+    assert [reply.finish_reason for reply in results[0]] == ["length"] * 3 + ["stop"] * 2
+    for plain, *drafted in zip(*results):
+        for reply in drafted:
+            assert (reply.token_ids, reply.text, len(reply.logprobs)) == (
+                plain.token_ids,
+                plain.text,
+                len(plain.logprobs),
+            )
+            assert reply.cumulative_logprob == pytest.approx(plain.cumulative_logprob, abs=1e-2)
 
 
 def test_values_that_are_not_finite_harm_no_other_request(tiny, tmp_path):

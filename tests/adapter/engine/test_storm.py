@@ -7,6 +7,7 @@ from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
 from tests.support.engines import EDGES, card_engine, counter, cpu_engine, events, generate, tokens
+from vllm_spyre.adapter.inputs.allowance import SHARE
 
 CONTEXT = 460  # no multiple of the chunk, or of a block
 TIGHT = {"max_model_len": CONTEXT, "max_num_seqs": 6, "max_num_batched_tokens": 128, "num_gpu_blocks_override": 12}
@@ -36,6 +37,7 @@ def cases(rng, count):
         prompt = (rng.choice(stems)[:shared] + tokens(length, rng.random()))[:length]
         reply = min(rng.choice((1, 2, 11, 30, 70)), CONTEXT - length)
         options = {"temperature": 0, "ignore_eos": True, "max_tokens": reply, "seed": rng.randrange(99)}
+        options["extra_args"] = {SHARE: rng.choice((None, 1, 1, 2))}
         yield prompt, SamplingParams(**options | rng.choice(OPTIONS))
 
 
@@ -90,8 +92,10 @@ def test_on_the_card(seed, speculation, tiny, card_log):
 
 
 @pytest.mark.parametrize(("seed", "speculation"), [(3, None), (4, NGRAM)])
-def test_on_the_cpu(seed, speculation, tiny):
+def test_on_the_cpu(seed, speculation, tiny, monkeypatch):
+    monkeypatch.setattr("vllm_spyre.core.scheduling.planner.PATIENCE_S", 0)  # shares take places back at once
     with cpu_engine(tiny("granite-swa"), BATCH_CONTEXT, speculative_config=speculation, **TIGHT) as llm:
         storm(llm, seed, 60)
-        pool = llm.llm_engine.engine_core.engine_core.scheduler.kv_cache_manager.block_pool
-        assert pool.get_num_free_blocks() == TIGHT["num_gpu_blocks_override"] - 1
+        scheduler = llm.llm_engine.engine_core.engine_core.scheduler
+        assert scheduler.kv_cache_manager.block_pool.get_num_free_blocks() == TIGHT["num_gpu_blocks_override"] - 1
+        assert not scheduler.queue.tickets

@@ -60,6 +60,7 @@ class Generation:
         self._table = decoder.embedding if config.model_config.is_multimodal_model else None
         self.requests: dict[str, _Request] = {}
         self._pending: tuple[list[_Turn], torch.Tensor] = ([], torch.empty(0))
+        self._slots = 0  # of the pending step
 
     def warm_up(self) -> None:
         self.decoder.warm_up(self._table and image_embeds.embedder(self._table))
@@ -81,13 +82,15 @@ class Generation:
         embed = self._table and image_embeds.embedder(self._table, encoded_images, last.span.start, last.span.end)
         self.watch.start()
         self._pending = (turns, self.decoder.run(spans, embed))
-        self.watch.stop("decode" if last.span.decoding else "prefill", *geometry.slots_paid(self.limits, spans))
+        useful, padding = geometry.slots_paid(self.limits, spans)
+        self.watch.stop("decode" if last.span.decoding else "prefill", useful, padding)
+        self._slots = useful + padding
         return None if step.has_structured_output_requests else self.sample(None)
 
     @torch.inference_mode()
     def sample(self, grammar: GrammarOutput | None) -> StepOutput:
         (turns, logits), self._pending = self._pending, ([], torch.empty(0))
-        output = StepOutput(req_ids=[turn.request.id for turn in turns])
+        output = StepOutput(req_ids=[turn.request.id for turn in turns], slots=self._slots)
         if self.sampler is None:
             return output
         for turn, stop in zip(turns, accumulate(turn.span.logits for turn in turns)):
@@ -189,7 +192,7 @@ class Generation:
 
 
 def _grammar_masks(grammar: GrammarOutput | None) -> dict[str, np.ndarray]:
-    """With speculation on, each request has several masks. Only its first applies, as it gets no drafts."""
+    """With --speculative-config, each request has several masks. Only its first applies, as it gets no drafts."""
     if grammar is None:
         return {}
     request_ids, masks = grammar.structured_output_request_ids, grammar.grammar_bitmask

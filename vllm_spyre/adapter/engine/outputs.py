@@ -9,6 +9,7 @@ from vllm.v1.outputs import ModelRunnerOutput
 @dataclass
 class StepOutput(ModelRunnerOutput):
     failures: dict[str, RequestError] = field(default_factory=dict)  # requests that end in an error, alone
+    slots: int = 0  # that the step paid for, padding included
 
 
 def rejection(message: str) -> RequestError:

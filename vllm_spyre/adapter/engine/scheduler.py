@@ -1,7 +1,7 @@
-"""Carry out our plans through vLLM's scheduler, whose queues, blocks and stop rules stay its own.
+"""Carry out our plans through vLLM's scheduler, whose blocks and stop rules stay its own.
 
-Two levers do it: `_clip_prefill_chunk_end` gives each request its tokens or none, and `max_num_active_reqs` ends the
-walk along the waiting queue once the plan is admitted.
+Three levers do it: `_clip_prefill_chunk_end` gives each request its tokens or none, our waiting queue hands out the
+requests that the plan admits, and `max_num_active_reqs` ends the admissions there.
 """
 
 import time
@@ -11,20 +11,27 @@ from typing import Any
 
 from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.core.sched.request_queue import TalliedRequestQueue
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import FinishReason
 from vllm.v1.request import Request, RequestStatus
 
 from vllm_spyre.adapter.engine.images import Images
 from vllm_spyre.adapter.engine.outputs import StepOutput, rejection
+from vllm_spyre.adapter.engine.waiting import Waiting
+from vllm_spyre.adapter.inputs import structured
 from vllm_spyre.adapter.startup.config import deployment_of
 from vllm_spyre.core.counters import Counters
 from vllm_spyre.core.scheduling import audit, geometry, packing
+from vllm_spyre.core.scheduling.costs import Timing
+from vllm_spyre.core.scheduling.decoding import Row
 from vllm_spyre.core.scheduling.drafts import Drafter
+from vllm_spyre.core.scheduling.features import Feature
 from vllm_spyre.core.scheduling.limits import BLOCK, Limits, PoolLimits
-from vllm_spyre.core.scheduling.planner import Planner, Prompt, Row
+from vllm_spyre.core.scheduling.planner import Plan, Planner, Prompt
+from vllm_spyre.core.scheduling.shares import Turn
 
-WINDOW = 32  # waiting requests that a plan looks at, so that its cost does not grow with the queue
+WINDOW = 32  # waiting shares that a plan looks at, so that its cost does not grow with the queue
 POOLING_WINDOW = 256
 
 
@@ -33,18 +40,27 @@ class _Planned(Scheduler):
         super().__init__(*args, **kwargs)
         self.deployment = deployment_of(self.vllm_config)
         self.counters = Counters(self.deployment.counters)
+        self.queue = Waiting(by_priority=self.scheduler_config.policy == "priority")
+        tally = self.queued_workload_tally
+        self.waiting = self.queue if tally is None else TalliedRequestQueue(self.queue, tally)
         self._tokens: dict[str, int] = {}
 
     def _carry_out(self, tokens: dict[str, int], admitted: list[str], exact: bool) -> SchedulerOutput:
         """A step of rows and a chunk is not `exact`: the rows may lengthen the prompt's prefix hit."""
         self._tokens = tokens
+        self.queue.chosen = [self.requests[request_id] for request_id in reversed(admitted)]
         self.max_num_active_reqs = len(self.running) + self.num_waiting_for_streaming_input + len(admitted)
         output = super().schedule()
+        self.queue.chosen = []
         # vLLM has the last word on admission, and ends a step early when it preempts or is paused.
         cut_short = output.preempted_req_ids or self.pause_state != PauseState.UNPAUSED
         may_wait = tokens if cut_short else admitted
         audit.check_step(tokens, output.num_scheduled_tokens, may_wait, exact)
         return output
+
+    def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
+        del self.queue.tickets[request.request_id]
+        return super()._free_request(request, *args, **kwargs)
 
     def _get_local_prefix_cache_hit(self, request: Request, *args: Any) -> Any:
         if request.request_id not in self._tokens:  # it is passed over, and a look-up would send KV events
@@ -71,7 +87,7 @@ class PoolingScheduler(_Planned):
     def schedule(self, throttle_prefills: bool = False) -> SchedulerOutput:
         limits = self.deployment.limits
         assert isinstance(limits, PoolLimits)
-        waiting: list[Request] = list(islice(self.waiting, POOLING_WINDOW))
+        waiting: list[Request] = list(islice(self.queue, POOLING_WINDOW))
         chosen = packing.pack(limits, [request.num_tokens for request in waiting]) if waiting else []
         tokens = {waiting[index].request_id: waiting[index].num_tokens for index in chosen}
         return self._carry_out(tokens, admitted=list(tokens), exact=True)
@@ -83,31 +99,33 @@ class SpyreScheduler(_Planned):
         assert isinstance(self.deployment.limits, Limits)
         self.limits = self.deployment.limits
         settings = self.deployment.settings
-        self.planner = Planner(self.limits, settings.prefill_switching, settings.cp_interleave_steps)
+        features = settings.features() - self.counters.failed_features()
+        self.planner = Planner(self.limits, features, settings.cp_interleave_steps)
+        if not self.planner.preemption:
+            self._cache_prompts_only()
+        for timing in self.counters.self_test_timings():
+            self.planner.meter.observe(timing)
+        self.counters.record_cost(self.planner.meter.cost)
+        self.speculation = self.deployment.speculation if Feature.SPECULATION in features else None
         self.images = Images(self.vllm_config) if self.vllm_config.model_config.supports_multimodal_inputs else None
         self.max_num_encoder_input_tokens = self.limits.max_num_seqs * self.limits.max_model_len  # images come encoded
+        if self.deployment.http:
+            structured.prepare_llguidance(self.structured_output_manager)
         self._served: dict[str, float] = {}
         self._drafters: dict[str, Drafter] = {}
+        self._decode_began: float | None = None  # while a step with no prompt runs
 
     def schedule(self, throttle_prefills: bool = False) -> SchedulerOutput:
         now = time.monotonic()
         self._served.update(dict.fromkeys(self._tokens, now))
         for request_id in self.finished_req_ids:
             self._forget(request_id)
-
-        rows, prompts = [], []
-        for request in self.running:
-            if geometry.is_decoding(request.num_computed_tokens, request.num_tokens, request.num_prompt_tokens):
-                rows.append(
-                    Row(request.request_id, request.num_tokens, self._served[request.request_id], self._draft(request))
-                )
-            else:
-                prompts.append(self._prompt(request, running=True))
-        if len(self.running) < self.limits.max_num_seqs:
-            prompts += (self._prompt(request, running=False) for request in self._ready())
-        plan = self.planner.plan(prompts, rows, self.kv_cache_manager.block_pool.get_num_free_blocks(), now)
+        plan = self._plan(now)
 
         tokens = dict(plan.rows)
+        for request_id, count in tokens.items():
+            if count > 1:
+                self.requests[request_id].spec_token_ids = self._drafters[request_id].guess(count - 1)
         if prompt := plan.prompt:
             tokens[prompt.id] = geometry.chunk_end(self.limits, prompt.done, prompt.length, prompt.scored) - prompt.done
         self.counters.add("switches", plan.switched)
@@ -117,9 +135,39 @@ class SpyreScheduler(_Planned):
         output = self._carry_out(tokens, admitted, exact=self.limits.padded)
         self.num_spec_tokens = self.vllm_config.num_scheduled_spec_tokens
         self._send_latest_tokens(output)
+        self._decode_began = now if plan.rows and not prompt else None
         return output
 
+    def _plan(self, now: float) -> Plan:
+        while True:
+            prompts, rows = self._under_way()
+            has_place = len(self.running) < self.limits.max_num_seqs
+            if self.queue and (has_place or self.planner.can_take_back(prompts, rows)):
+                prompts += self._ready()
+            free_blocks = self.kv_cache_manager.block_pool.get_num_free_blocks()
+            if not self.planner.preemption:
+                free_blocks -= sum(self._blocks_to_take(self.requests[row.id], row.length - 1) for row in rows)
+            victim = self.planner.victim(prompts, rows, free_blocks, now)
+            if victim is None or self.pause_state != PauseState.UNPAUSED:
+                return self.planner.plan(prompts, rows, free_blocks, now, self._odds)
+            self.running.remove(self.requests[victim])
+            self._preempt_request(self.requests[victim], now)
+
+    def _under_way(self) -> tuple[list[Prompt], list[Row]]:
+        prompts, rows = [], []
+        for request in self.running:
+            request_id, stored, known = request.request_id, request.num_computed_tokens, request.num_tokens
+            share, turn = self.queue.tickets[request_id]
+            if geometry.is_decoding(stored, known, request.num_prompt_tokens):
+                rows.append(Row(request_id, known, self._served[request_id], share, turn.priority))
+            else:
+                prompts.append(self._prompt(request, turn, running=True, done=stored, held=stored))
+        return prompts, rows
+
     def update_from_output(self, scheduler_output: SchedulerOutput, model_runner_output: StepOutput) -> Any:
+        if self._decode_began and (rows := scheduler_output.total_num_scheduled_tokens):
+            self.planner.meter.observe(Timing(rows, model_runner_output.slots, time.monotonic() - self._decode_began))
+            self.counters.record_cost(self.planner.meter.cost)
         by_client = super().update_from_output(scheduler_output, model_runner_output)
         if scheduler_output.has_structured_output_requests:
             # When a grammar reaches its back end's limits, vLLM gives no cause, which makes a 500.
@@ -127,6 +175,13 @@ class SpyreScheduler(_Planned):
                 if output.finish_reason == FinishReason.ERROR and output.error is None:
                     output.error = rejection("structured_outputs is too complex to follow. Simplify it.")
         return by_client
+
+    def make_spec_decoding_stats(self, stats: Any, num_draft_tokens: int, num_accepted_tokens: int, **more: int) -> Any:
+        self.counters.add("drafts", num_draft_tokens)
+        self.counters.add("drafts.accepted", num_accepted_tokens)
+        if self.vllm_config.speculative_config is None:  # then vLLM has no metrics for them
+            return None
+        return super().make_spec_decoding_stats(stats, num_draft_tokens, num_accepted_tokens, **more)
 
     def _handle_stopped_request(self, request: Request) -> bool:
         """Between two inputs, a streaming request holds nothing. It comes back as new, with its prefix hit."""
@@ -145,28 +200,31 @@ class SpyreScheduler(_Planned):
         encoding = self.images is not None and self.images.busy()
         return encoding or any(map(_compiling, self.waiting))
 
-    def _ready(self) -> Iterator[Request]:
-        """The first waiting requests whose grammar is compiled and whose images are encoded."""
-        with_input = (request for request in self.waiting if request.status != RequestStatus.WAITING_FOR_STREAMING_REQ)
-        compiled = (request for request in with_input if not _compiling(request))
-        for request in islice(compiled, WINDOW):
+    def _ready(self) -> Iterator[Prompt]:
+        """Of the first shares, each one's next request if its grammar is compiled and its images are encoded."""
+        heads = self.queue.shares.heads()
+        with_input = (head for head in heads if head[0].status != RequestStatus.WAITING_FOR_STREAMING_REQ)
+        compiled = (head for head in with_input if not _compiling(head[0]))
+        for request, turn in islice(compiled, WINDOW):
             if not self.images or self.images.ready(request, self.grammar_compile_error_reqs):
-                yield request
+                hits = self._cached_blocks(request)
+                in_use = sum(block.ref_cnt > 0 for block in hits)  # the others leave the free pool too
+                yield self._prompt(request, turn, running=False, done=len(hits) * BLOCK, held=in_use * BLOCK)
 
-    def _prompt(self, request: Request, running: bool) -> Prompt:
-        if running:
-            done = request.num_computed_tokens
-            held = geometry.blocks_for(done)
-        else:
-            hits = self._cached_blocks(request)
-            done = len(hits) * BLOCK
-            held = sum(block.ref_cnt > 0 for block in hits)  # the others leave the free pool too
+    def _prompt(self, request: Request, turn: Turn, running: bool, done: int, held: int) -> Prompt:
+        share, _ = self.queue.tickets[request.request_id]
         scored = request.sampling_params.prompt_logprobs is not None and not request.num_output_tokens
-        blocks = geometry.blocks_for(request.num_tokens) - held
-        priority = request.priority if self.scheduler_config.policy == "priority" else 0
-        return Prompt(
-            request.request_id, done, request.num_tokens, blocks, running, request.arrival_time, priority, scored
-        )
+        blocks = self._blocks_to_take(request, held)
+        return Prompt(request.request_id, done, request.num_tokens, blocks, running, share, turn, scored)
+
+    def _blocks_to_take(self, request: Request, held: int) -> int:
+        """Beyond those of its first `held` tokens. A request that cannot be preempted needs all that it may come to."""
+        length = request.num_tokens if self.planner.preemption else request.num_tokens + self._room(request)
+        return geometry.blocks_for(length) - geometry.blocks_for(held)
+
+    def _room(self, request: Request) -> int:
+        """How many more tokens it may store. Its last is never fed."""
+        return min(request.max_tokens - request.num_output_tokens, self.limits.max_model_len - request.num_tokens) - 1
 
     def _cached_blocks(self, request: Request) -> list[Any]:
         """Only a look: `get_computed_blocks` would also send KV events for them."""
@@ -177,14 +235,20 @@ class SpyreScheduler(_Planned):
         groups, *_ = manager.coordinator.find_longest_cache_hit(request.block_hashes, longest)
         return groups[0]
 
-    def _draft(self, request: Request) -> int:
-        if self.deployment.speculation is None or request.use_structured_output:
-            return 0
-        if request.request_id not in self._drafters:
-            self._drafters[request.request_id] = Drafter(self.deployment.speculation)
-        room = min(request.max_tokens - request.num_output_tokens, self.limits.max_model_len - request.num_tokens) - 1
-        request.spec_token_ids = self._drafters[request.request_id].draft(request.all_token_ids)[:room]
-        return len(request.spec_token_ids)
+    def _odds(self, request_id: str) -> list[float]:
+        request = self.requests[request_id]
+        if self.speculation is None or request.use_structured_output:
+            return []
+        if request_id not in self._drafters:
+            self._drafters[request_id] = Drafter(self.speculation)
+        self._drafters[request_id].read(request.all_token_ids)
+        return self._drafters[request_id].odds()[: self._room(request)]
+
+    def _cache_prompts_only(self) -> None:
+        """A prefix hit on a reply has a prefill read what decode steps wrote, just as a preemption does."""
+        coordinator = self.kv_cache_manager.coordinator
+        cache_blocks = coordinator.cache_blocks
+        coordinator.cache_blocks = lambda request, tokens: cache_blocks(request, min(tokens, request.num_prompt_tokens))
 
     def _send_latest_tokens(self, output: SchedulerOutput) -> None:
         """Every rank learns what was sampled from here, so only one has to sample."""

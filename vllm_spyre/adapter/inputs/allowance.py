@@ -3,12 +3,15 @@
 import asyncio
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 
 from vllm.exceptions import VLLMValidationError
+from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 MAX_TOKENS = 2**21  # of prompts, counted once for each choice
 STREAM_FACTOR = 8  # a stream sends its logprobs as they come, so only their memory limits them
+SHARE = "spyre_share"  # among a request's extra arguments
 
 
 @dataclass(eq=False)
@@ -18,6 +21,14 @@ class Allowance:
     sequences: int = 1
     tokens: int = 0
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # its prompts go to the engine one at a time
+    share: int = field(default_factory=count().__next__)  # the scheduler gives all that carry one key one turn
+
+    def sign(self, params: SamplingParams | PoolingParams) -> None:
+        """Over any key that the client sent. vLLM's own ids are partly the client's, and name no parent."""
+        if isinstance(params, SamplingParams):
+            params.extra_args = {**(params.extra_args or {}), SHARE: self.share}
+        else:
+            params.extra_kwargs = {**(params.extra_kwargs or {}), SHARE: self.share}
 
     def add_prompt(self, length: int) -> None:
         self.tokens += length * self.choices
@@ -45,6 +56,13 @@ class Allowance:
         if not unbounded or most_tokens < max(params.min_tokens, 1):
             raise _too_many_logprobs(limit)
         params.max_tokens = most_tokens
+
+
+def share_of(params: SamplingParams | PoolingParams) -> int | None:
+    """None under `LLM`."""
+    extra = params.extra_args if isinstance(params, SamplingParams) else params.extra_kwargs
+    share = (extra or {}).get(SHARE)
+    return share if isinstance(share, int) else None
 
 
 def _too_many_logprobs(limit: int) -> VLLMValidationError:

@@ -1,11 +1,13 @@
 """Bound a structured output before any back end parses it."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 from vllm.config import StructuredOutputsConfig
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams, check_json_nesting
+from vllm.v1.structured_output import StructuredOutputManager
 
 from vllm_spyre.core.requests import grammars
 
@@ -30,6 +32,15 @@ def bounded_config(params: StructuredOutputsParams, config: StructuredOutputsCon
         pattern = params.regex or params.grammar or ""
         costly = grammars.intricate_pattern(pattern) or grammars.intricate_schema(params.json)
     return replace(config, backend="guidance") if costly else config
+
+
+def prepare_llguidance(manager: StructuredOutputManager) -> None:
+    """Its tables take a second to build, under the GIL. Left to the first request, they would pause every stream."""
+    config = manager.vllm_config
+    if config.model_config.skip_tokenizer_init or config.structured_outputs_config.backend not in ("auto", "guidance"):
+        return
+    with suppress(ValueError, VLLMValidationError):  # it cannot take this tokenizer, as a request for it is told
+        manager._get_backend("guidance")
 
 
 def _refusal(fault: str) -> VLLMValidationError:

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from functools import lru_cache
 from typing import NoReturn
 
 from vllm.config import VllmConfig
@@ -14,6 +15,10 @@ from vllm.sampling_params import SamplingParams
 
 from vllm_spyre.adapter.inputs import allowance
 from vllm_spyre.adapter.shims import requests
+from vllm_spyre.adapter.startup.config import deployment_of
+from vllm_spyre.core.counters import Counters
+from vllm_spyre.core.deployment import Deployment
+from vllm_spyre.core.scheduling.features import Feature
 
 MAX_STOP_CHARS = 4096
 MAX_BAD_WORDS_CHARS = 16384  # in all; they are tokenized on the event loop
@@ -21,11 +26,14 @@ MAX_IMAGES = 16
 IMAGE_LIMITS = {"VLLM_MAX_IMAGE_PIXELS": 20_000_000, "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 4 * 25_000_000}
 
 _max_model_len = _vocab_size = sys.maxsize
+_deployment: Deployment | None = None
+_counters = lru_cache(maxsize=1)(Counters)
 
 
 def configure(config: VllmConfig) -> None:
     """vLLM's hooks for a request are given no config."""
-    global _max_model_len, _vocab_size
+    global _max_model_len, _vocab_size, _deployment
+    _deployment = deployment_of(config)
     model = config.model_config
     _max_model_len, _vocab_size = model.max_model_len, model.get_vocab_size()
     if model.multimodal_config is not None:
@@ -53,13 +61,25 @@ def validate(inputs: EngineInput, params: SamplingParams | PoolingParams) -> Non
     # vLLM lets a vision model's prompt have any id that the tokenizer knows. Ours embed them all.
     if (largest := max(prompt, default=0)) >= _vocab_size:
         raise VLLMValidationError(f"Token id {largest} is out of vocabulary.", parameter="prompt")
+    if own := allowance.current.get():
+        own.sign(params)
     if not isinstance(params, SamplingParams):
         return
     _check_sampling_params(params)
-    if own := allowance.current.get():
+    if own:
         own.fit_logprobs(params, len(prompt), _max_model_len)
     if params.prompt_logprobs is not None:
+        _check_scoring()
         params.skip_reading_prefix_cache = True  # the cache holds no logits
+
+
+def _check_scoring() -> None:
+    assert _deployment is not None
+    feature = Feature.PROMPT_LOGPROBS
+    if feature not in _deployment.settings.features():
+        _refuse("prompt_logprobs", f"and echo with logprobs are turned off on this server ({feature.setting})")
+    if feature in _counters(_deployment.counters).failed_features():
+        _refuse("prompt_logprobs", "and echo with logprobs are turned off, since this card failed their self-test")
 
 
 def _check_sampling_params(params: SamplingParams) -> None:

@@ -140,7 +140,9 @@ def _build_config(request: Request, given: EngineArgs, model: inspection.Model, 
     args = copy.copy(given)
     vars(args).update(model.engine_args)
     if request.purpose == "serve":
-        deployment = replace(deployment, counters=counters.create())
+        deployment = replace(
+            deployment, counters=counters.create(), http=request.usage == UsageContext.OPENAI_API_SERVER
+        )
     return config.build(args, model.config, deployment, request.usage)
 
 

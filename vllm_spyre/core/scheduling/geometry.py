@@ -130,14 +130,18 @@ def decode_inputs(spans: Sequence[Span], min_rows: int = 1) -> PaddedInputs:
     return inputs
 
 
+def decode_slots(limits: Limits, rows: int, longest: int, useful: int) -> int:
+    """The cache slots that a decode step reads. `useful` is the sum of its rows' lengths."""
+    return max(rows, limits.min_rows) * width(longest) if limits.padded else useful
+
+
 def slots_paid(limits: Limits, spans: Sequence[Span]) -> tuple[int, int]:
     """The (useful, padding) slots of a step: tokens computed for a prefill, cache slots read for a decode."""
     if spans[-1].decoding:
         lengths = [position + 1 for span in spans for position in range(span.start, span.end)]
         useful = sum(lengths)
-        paid = max(len(lengths), limits.min_rows) * width(max(lengths))
+        paid = decode_slots(limits, len(lengths), max(lengths), useful)
     else:
         useful = sum(span.end - span.start for span in spans)
-        paid = limits.chunk
-    padding = paid - useful if limits.padded else 0
-    return useful, padding
+        paid = limits.chunk if limits.padded else useful
+    return useful, paid - useful

@@ -1,18 +1,20 @@
-"""Choose the next step: which prompt advances, and which requests decode."""
+"""Choose the next step: which prompt advances, and whether the rows decode before it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import NamedTuple
 
-from vllm_spyre.core.scheduling import geometry
+from vllm_spyre.core.scheduling import decoding, geometry
+from vllm_spyre.core.scheduling.costs import CostMeter
+from vllm_spyre.core.scheduling.decoding import Odds, Rounds, Row
+from vllm_spyre.core.scheduling.features import Feature
 from vllm_spyre.core.scheduling.limits import Limits
+from vllm_spyre.core.scheduling.shares import Share, Turn
 
-PATIENCE_S = 1.0  # the pause after which a stream comes before throughput
+PATIENCE_S = 1.0  # the wait after which a client comes before throughput
 OVERTAKES = 3  # chunks that go ahead of the oldest prompt before it gets one
-STEP_SLOTS = 35_000  # a card's decode step costs as much as reading this many slots, by its published times
 SHORT_CHUNKS = 4  # streams wait for a prompt this near its end, which is about to fill a row
-TOKEN_S = 0.1  # what a token is worth beside time waited; at zero, rows that were just served would sit out
 
 
 class Prompt(NamedTuple):
@@ -23,18 +25,9 @@ class Prompt(NamedTuple):
     length: int
     blocks: int  # that it has yet to take from the pool
     running: bool
-    arrival: float
-    priority: int = 0  # lower goes first
+    share: Share
+    turn: Turn
     scored: bool = False  # needs logits at every position
-
-
-class Row(NamedTuple):
-    """A request that is decoding."""
-
-    id: str
-    length: int  # its tokens, the one to feed included
-    served: float  # when it last got a token
-    drafts: int = 0  # guessed tokens that may ride along
 
 
 @dataclass(frozen=True)
@@ -44,115 +37,130 @@ class Plan:
     switched: bool = False  # the prompt goes ahead of one that is half done
 
 
+def _no_drafts(_: str) -> Sequence[float]:
+    return ()
+
+
 class Planner:
-    def __init__(self, limits: Limits, switching: bool = True, interleaving: bool = True) -> None:
+    def __init__(self, limits: Limits, features: Collection[Feature], interleaving: bool = True) -> None:
         self.limits = limits
-        self.switching = switching
+        self.switching = Feature.PREFILL_SWITCHING in features
+        self.preemption = Feature.PREEMPTION in features
         self.interleaving = interleaving
+        self.meter = CostMeter()
+        self._rounds = Rounds(limits)
         self._overtaken = 0
         self._latest: str | None = None  # the prompt of the latest chunk
         self._chunk_began: float | None = None  # while a chunk runs
         self._chunk_ended = float("-inf")
         self._chunk_s = 0.0  # measured, since no figure for a card's prefill is published
 
-    def plan(self, prompts: Sequence[Prompt], rows: Sequence[Row], free_blocks: int, now: float) -> Plan:
+    def can_take_back(self, prompts: Sequence[Prompt], rows: Sequence[Row]) -> bool:
+        """Whether some share holds several places, and may be made to give one up."""
+        return self.preemption and max(_places(prompts, rows).values(), default=0) > 1
+
+    def victim(self, prompts: Sequence[Prompt], rows: Sequence[Row], free_blocks: int, now: float) -> str | None:
+        """Whom to preempt, so that a share with no place gets one from a share that has several."""
+        if not self.can_take_back(prompts, rows):
+            return None
+        places = _places(prompts, rows)
+        first = min(self._next_in_line(prompts, places), key=_turn, default=None)
+        # A place soon comes free on a busy engine, and that wastes no work.
+        if first is None or places[first.share] or now - first.turn.since < PATIENCE_S:
+            return None
+        if places.total() < self.limits.max_num_seqs and first.blocks <= self._spare(prompts, rows, free_blocks):
+            return None
+        holders = [(row.share, row.priority, row.length, row.id) for row in rows]
+        holders += [(each.share, each.turn.priority, each.done, each.id) for each in prompts if each.running]
+        # From the largest share, the request that loses the least work.
+        choices = [
+            (-places[share], computed, request)
+            for share, priority, computed, request in holders
+            if places[share] > 1 and priority >= first.turn.priority
+        ]
+        return min(choices)[-1] if choices else None
+
+    def plan(
+        self, prompts: Sequence[Prompt], rows: Sequence[Row], free_blocks: int, now: float, odds: Odds = _no_drafts
+    ) -> Plan:
         if self._chunk_began is not None:
             self._chunk_s, self._chunk_ended, self._chunk_began = now - self._chunk_began, now, None
-        prompt = self._next_prompt(prompts, len(rows), free_blocks)
-        due = self._longest_overdue(rows, now, prompt)
-        if prompt is None or (self.limits.padded and rows and self._yields(prompt, rows, due)):
-            return Plan(rows=self._decode(rows, due, now))
+        contenders = self._contenders(prompts, rows)
+        spare = self._spare(prompts, rows, free_blocks)
+        prompt = self._next_prompt(contenders, spare)
+        if spare < 0:
+            odds = _no_drafts  # a draft is not worth a preemption
+        if prompt is None or (self.limits.padded and rows and self._yields(prompt, rows, now)):
+            return Plan(rows=self._decode(rows, odds))
 
-        oldest = min(prompts, key=_seniority)
-        self._overtaken = 0 if prompt is oldest else self._overtaken + 1
+        self._overtaken = 0 if prompt is min(contenders, key=_turn) else self._overtaken + 1
         switched = any(other.running and other.id == self._latest != prompt.id for other in prompts)
         self._latest, self._chunk_began = prompt.id, now
         # A CPU reads each weight once for a step, so decode rows ride along with a chunk.
-        return Plan(prompt, {} if self.limits.padded else self._decode(rows, due, now), switched)
+        return Plan(prompt, {} if self.limits.padded else self._decode(rows, odds), switched)
 
-    def _next_prompt(self, prompts: Sequence[Prompt], decoding: int, free_blocks: int) -> Prompt | None:
-        """The prompt with the least left to do, unless the oldest has waited its share."""
+    def _contenders(self, prompts: Sequence[Prompt], rows: Sequence[Row]) -> list[Prompt]:
+        """The prompts that are under way, and those that may take a free place."""
         running = [prompt for prompt in prompts if prompt.running]
-        busy = decoding + len(running)
-        # A block is kept back for each request under way, so that an admission seldom ends in a preemption.
-        spare = free_blocks - sum(prompt.blocks for prompt in running) - busy
-        if busy >= self.limits.max_num_seqs or (running and not self.switching):
-            prompts = running
-        if not prompts:
+        free_places = self.limits.max_num_seqs - len(rows) - len(running)
+        if len(running) == len(prompts) or not free_places or (running and not self.switching):
+            return running
+        places = _places(prompts, rows)
+        waiting = self._next_in_line(prompts, places)
+        if free_places == 1 and not self.preemption and places[waiting[0].share]:
+            return running  # a place could not be taken back, so the last is kept for a share that has none
+        return running + waiting
+
+    def _next_in_line(self, prompts: Sequence[Prompt], places: Counter[Share]) -> list[Prompt]:
+        """Of the most urgent that wait, those whose share has the fewest places."""
+        claims = [((each.turn.priority, places[each.share]), each) for each in prompts if not each.running]
+        best = min((claim for claim, _ in claims), default=None)
+        return [prompt for claim, prompt in claims if claim == best]
+
+    def _spare(self, prompts: Sequence[Prompt], rows: Sequence[Row], free_blocks: int) -> int:
+        """A block is kept back for each request under way, so that an admission seldom ends in a preemption."""
+        return free_blocks - len(rows) - sum(prompt.blocks + 1 for prompt in prompts if prompt.running)
+
+    def _next_prompt(self, contenders: Sequence[Prompt], spare: int) -> Prompt | None:
+        """The prompt with the least left to do, unless the oldest has waited its share."""
+        if not contenders:
             return None
-        fitting = [prompt for prompt in prompts if prompt.running or prompt.blocks <= spare]
+        fitting = [prompt for prompt in contenders if prompt.running or prompt.blocks <= spare]
         if self._overtaken >= OVERTAKES or not self.switching:
-            oldest = min(prompts, key=_seniority)
+            oldest = min(contenders, key=_turn)
             if oldest in fitting:
                 return oldest
-            fitting = running  # admit nobody else until there is room for it
+            fitting = [prompt for prompt in fitting if prompt.running]  # admit nobody else until there is room for it
         return min(fitting, key=self._urgency, default=None)
 
     def _urgency(self, prompt: Prompt) -> tuple[int, int, bool, float]:
         """Lower goes first."""
-        return prompt.priority, self._chunks_left(prompt), not prompt.running, prompt.arrival
+        return prompt.turn.priority, self._chunks_left(prompt), not prompt.running, prompt.turn.since
 
     def _chunks_left(self, prompt: Prompt) -> int:
         return geometry.chunks_left(self.limits, prompt.done, prompt.length, prompt.scored)
 
-    def _longest_overdue(self, rows: Sequence[Row], now: float, prompt: Prompt | None) -> Row | None:
-        row = min(rows, key=lambda row: row.served, default=None)
-        ahead = self._chunk_s if prompt else 0.0
-        return row if row and now + ahead - row.served > PATIENCE_S else None
-
-    def _yields(self, prompt: Prompt, rows: Sequence[Row], due: Row | None) -> bool:
+    def _yields(self, prompt: Prompt, rows: Sequence[Row], now: float) -> bool:
         """Whether a decode step goes before this chunk. Prefill comes first, as it makes later steps fuller."""
         if prompt.running and not self.interleaving:
             return False
         # Each row can claim one step between two chunks, so prompts advance however slow a chunk is.
-        if due and due.served <= self._chunk_ended:
+        longest_unserved = min(row.served for row in rows)
+        if longest_unserved <= self._chunk_ended and now + self._chunk_s - longest_unserved > PATIENCE_S:
             return True
         return self._chunks_left(prompt) > SHORT_CHUNKS and all(row.served <= self._chunk_ended for row in rows)
 
-    def _decode(self, rows: Sequence[Row], due: Row | None, now: float) -> dict[str, int]:
-        group = self._group(rows, due, now)
-        tokens = dict.fromkeys((row.id for row in group), 1)
-        count, longest = len(group), max((row.length for row in group), default=0)
-        for row in group:
-            for length in range(row.length + 1, row.length + row.drafts + 1):
-                if count >= self._rows_at(max(longest, length)):
-                    break
-                count, longest = count + 1, max(longest, length)
-                tokens[row.id] += 1
-        return tokens
-
-    def _rows_at(self, length: int) -> int:
-        return min(self.limits.rows, self.limits.max_batch_context // geometry.width(length))
-
-    def _group(self, rows: Sequence[Row], due: Row | None, now: float) -> list[Row]:
-        """The rows that clear the most waiting for their cost. Each width that some row has is tried."""
-        best_group: list[Row] = []
-        best_rate = -1.0
-        fitting: list[Row] = []  # the rows that are no wider than `width`
-        by_length = sorted(rows, key=lambda row: row.length)
-        for width, rows_of_width in groupby(by_length, key=lambda row: geometry.width(row.length)):
-            fitting += rows_of_width
-            if due and due.length > width:
-                continue  # the overdue row must be in the step
-            fitting.sort(key=lambda row: (row.served, row is not due))  # the longest wait first
-            count, rate = self._rows_worth_taking(fitting, width, now)
-            if rate > best_rate:
-                best_group, best_rate = fitting[:count], rate
-        return best_group
-
-    def _rows_worth_taking(self, rows: Sequence[Row], width: int, now: float) -> tuple[int, float]:
-        """How many of the first rows to take, and the seconds of waiting that they clear for each slot of cost."""
-        row_cost = width if self.limits.padded else 0
-        cleared, cost = 0.0, STEP_SLOTS
-        count, rate = 0, 0.0
-        for row in rows[: self._rows_at(width)]:
-            cleared += now - row.served + TOKEN_S
-            cost += row_cost
-            if cleared / cost < rate:
-                break  # this row costs more than it clears, and so does each one after it
-            count, rate = count + 1, cleared / cost
-        return count, rate
+    def _decode(self, rows: Sequence[Row], odds: Odds) -> dict[str, int]:
+        if not rows:
+            return {}
+        group = self._rounds.next_step(rows, self.meter.cost)
+        return decoding.with_drafts(self.limits, self.meter.cost, group, odds)
 
 
-def _seniority(prompt: Prompt) -> tuple[int, float]:
-    return prompt.priority, prompt.arrival
+def _places(prompts: Sequence[Prompt], rows: Sequence[Row]) -> Counter[Share]:
+    """How many of `max_num_seqs` each share holds."""
+    return Counter([row.share for row in rows] + [prompt.share for prompt in prompts if prompt.running])
+
+
+def _turn(prompt: Prompt) -> Turn:
+    return prompt.turn

@@ -9,7 +9,7 @@ from vllm_spyre.core.startup import checks
 from vllm_spyre.core.startup.backend import Description, HostMemory
 from vllm_spyre.core.startup.facts import Flags, Host, ModelFacts
 from vllm_spyre.core.startup.report import Finding
-from vllm_spyre.core.startup.sizing import GIB, fitted_shapes, read_asked
+from vllm_spyre.core.startup.sizing import GIB, fitted_shapes, read_asked, speculation
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def make(backend: Description, host: Host, model: ModelFacts, flags: Flags) -> P
         threads=backend.threads(host),
         limits=sizing.limits,
         settings=host.settings,
-        speculation=flags.speculation,
+        speculation=speculation(host, model, flags),
         env=sizing.env,
     )
     backend.check_deployment(deployment, model)
@@ -68,6 +68,8 @@ def _unused(backend: Description, host: Host, model: ModelFacts, flags: Flags, d
     notes = []
     if flags.dtype not in ("auto", dtype):
         notes.append(f"--dtype {flags.dtype} is replaced by {dtype}, since {backend.dtype_reason}.")
+    if flags.speculation and not host.settings.speculation:
+        notes.append("--speculative-config is not used, since VLLM_SPYRE_SPECULATION is off.")
     for setting in ("warmup_prompt_lens", "warmup_batch_sizes"):
         if getattr(host.settings, setting) and not model.pooling:
             notes.append(f"VLLM_SPYRE_{setting.upper()} is used by pooling models only.")

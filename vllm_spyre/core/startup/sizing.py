@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.models import families
+from vllm_spyre.core.scheduling.drafts import Speculation
 from vllm_spyre.core.scheduling.geometry import blocks_for, round_up, width
 from vllm_spyre.core.scheduling.limits import Limits, Shape
 from vllm_spyre.core.startup.facts import Flags, Host, ModelFacts
@@ -43,6 +44,13 @@ class Asked:
             )
 
 
+def speculation(host: Host, model: ModelFacts, flags: Flags) -> Speculation | None:
+    """On by default. vLLM's own config for it stays unset, since that takes options away from requests."""
+    if model.pooling or not host.settings.speculation:
+        return None
+    return flags.speculation or Speculation()
+
+
 def read_asked(host: Host, model: ModelFacts, flags: Flags) -> Asked:
     longest = families.max_model_len_of(model.text)
     if flags.max_model_len is None:
@@ -50,6 +58,7 @@ def read_asked(host: Host, model: ModelFacts, flags: Flags) -> Asked:
     chunk = flags.max_num_batched_tokens
     if chunk is None and not model.pooling:
         chunk = host.settings.chunk
+    drafting = speculation(host, model, flags)
     return Asked(
         longest=longest,
         max_model_len=flags.max_model_len,
@@ -57,7 +66,7 @@ def read_asked(host: Host, model: ModelFacts, flags: Flags) -> Asked:
         chunk=chunk,
         blocks=flags.num_blocks,
         max_batch_context=host.settings.max_batch_context,
-        drafts=flags.speculation.tokens if flags.speculation else 0,
+        drafts=drafting.tokens if drafting else 0,
     )
 
 

@@ -32,13 +32,12 @@ def decoder_limits(asked: Asked, block_bytes: int, spare: int) -> Limits:
         )
     max_num_seqs = asked.max_num_seqs or MAX_NUM_SEQS
     default_blocks = min(max_num_seqs * blocks_each, usable, CACHE_BYTES // block_bytes)
-    one_request_with_drafts = width(max_model_len) * (1 + asked.drafts)
     limits = Limits(
         max_model_len=max_model_len,
         max_num_seqs=max_num_seqs,
         chunk=asked.chunk or CHUNK,
         rows=max_num_seqs + asked.drafts,
-        max_batch_context=asked.max_batch_context or max(MAX_BATCH_CONTEXT, one_request_with_drafts),
+        max_batch_context=asked.max_batch_context or max(MAX_BATCH_CONTEXT, width(max_model_len)),
         blocks=asked.blocks or max(default_blocks, blocks_each) + 1,
         padded=False,
     )
