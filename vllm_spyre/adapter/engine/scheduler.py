@@ -104,8 +104,7 @@ class SpyreScheduler(_Planned):
         if not self.planner.preemption:
             self._cache_prompts_only()
         for timing in self.counters.self_test_timings():
-            self.planner.meter.observe(timing)
-        self.counters.record_cost(self.planner.meter.cost)
+            self._observe(timing)
         self.speculation = self.deployment.speculation if Feature.SPECULATION in features else None
         self.images = Images(self.vllm_config) if self.vllm_config.model_config.supports_multimodal_inputs else None
         self.max_num_encoder_input_tokens = self.limits.max_num_seqs * self.limits.max_model_len  # images come encoded
@@ -166,8 +165,7 @@ class SpyreScheduler(_Planned):
 
     def update_from_output(self, scheduler_output: SchedulerOutput, model_runner_output: StepOutput) -> Any:
         if self._decode_began and (rows := scheduler_output.total_num_scheduled_tokens):
-            self.planner.meter.observe(Timing(rows, model_runner_output.slots, time.monotonic() - self._decode_began))
-            self.counters.record_cost(self.planner.meter.cost)
+            self._observe(Timing(rows, model_runner_output.slots, time.monotonic() - self._decode_began))
         by_client = super().update_from_output(scheduler_output, model_runner_output)
         if scheduler_output.has_structured_output_requests:
             # When a grammar reaches its back end's limits, vLLM gives no cause, which makes a 500.
@@ -175,6 +173,10 @@ class SpyreScheduler(_Planned):
                 if output.finish_reason == FinishReason.ERROR and output.error is None:
                     output.error = rejection("structured_outputs is too complex to follow. Simplify it.")
         return by_client
+
+    def _observe(self, timing: Timing) -> None:
+        self.planner.meter.observe(timing)
+        self.counters.record_cost(self.planner.meter.cost)
 
     def make_spec_decoding_stats(self, stats: Any, num_draft_tokens: int, num_accepted_tokens: int, **more: int) -> Any:
         self.counters.add("drafts", num_draft_tokens)

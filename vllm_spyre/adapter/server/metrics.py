@@ -9,6 +9,7 @@ from prometheus_client.utils import floatToGoString
 from vllm_spyre.core.config import versions
 from vllm_spyre.core.counters import BOUNDS, KINDS, Counters
 from vllm_spyre.core.deployment import Deployment
+from vllm_spyre.core.scheduling.costs import DecodeCost
 
 
 class CountersCollector(Collector):
@@ -38,6 +39,12 @@ class CountersCollector(Collector):
         yield CounterMetricFamily(
             "spyre_prefill_switches", "Chunks that went ahead of a half-done prompt.", counters["switches"]
         )
+        yield CounterMetricFamily("spyre_draft_tokens", "Guessed tokens that were run.", counters["drafts"])
+        yield CounterMetricFamily("spyre_accepted_draft_tokens", "Those that were right.", counters["drafts.accepted"])
+        cost = GaugeMetricFamily("spyre_decode_cost_seconds", "A decode step's measured cost.", labels=["part"])
+        for part in DecodeCost._fields:
+            cost.add_metric([part], counters[f"cost.{part}"])
+        yield cost
         yield GaugeMetricFamily("spyre_prefill_switching", "1 if that is allowed.", int(self._switching))
 
     def _fill(self, family: HistogramMetricFamily, labels: list[str], kind: str) -> None:
