@@ -18,4 +18,11 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/component: vllm-spyre-metrics}
   endpoints:
-    - {port: metrics, path: /metrics, interval: 15s}
+    - port: metrics
+      path: /metrics
+      interval: 15s
+      relabelings:
+        # model_name cannot tell services apart: it follows --served-model-name, and only vLLM's own metrics have it.
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_label_serving_kserve_io_inferenceservice]
+          targetLabel: inference_service
