@@ -37,7 +37,8 @@ def main():
 
         # Every process, mount and address of the cluster ends with these namespaces.
         alone = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        tests = [sys.executable, "-m", "pytest", "-v", "--timeout=0", "tests/cluster/check_cluster.py", *sys.argv[1:]]
+        checks = [f"tests/cluster/check_{name}.py" for name in ("dashboard", "cluster")]
+        tests = [sys.executable, "-m", "pytest", "-v", "--timeout=0", *checks, *sys.argv[1:]]
         env = os.environ | {"CRD_DIR": str(crds), "CLUSTER_DIR": folder, "IMAGE": tag, "PAUSE": PAUSE}
         return subprocess.run([*alone, "tests/cluster/node.sh", *tests], cwd=ROOT, env=env).returncode
 
