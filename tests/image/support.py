@@ -1,6 +1,7 @@
 """Images, models and servers for the slow checks, which pytest runs only when they are named."""
 
 import contextlib
+import fcntl
 import functools
 import os
 import shutil
@@ -23,6 +24,9 @@ CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The simulated card runs every padded chunk in fp16 on the CPU, which is slow at the usual 512 tokens.
 CHUNK = 128
 SMALL = (f"--max-num-batched-tokens={CHUNK}", "--max-model-len=512", "--max-num-seqs=4")
+OVERTAKING = "test_a_short_prompt_goes_between_the_chunks_of_a_long_one"
+# Two workers run the tests, and each builds one image.
+CPU, SPYRE = pytest.mark.xdist_group("cpu"), pytest.mark.xdist_group("spyre")
 BASES = {
     "Dockerfile.ubi": {"BASE_IMAGE": f"{STAND_IN}:ubi-minimal", "BUILD_IMAGE": f"{STAND_IN}:ubi"},
     "Containerfile.spyre": {"BASE_IMAGE": f"{STAND_IN}:spyre", "BUILD_IMAGE": ""},
@@ -51,7 +55,10 @@ def output(*command):
 
 @functools.cache
 def stand_ins():
-    run("tests/image/stand-in.sh", PREFETCH="", BASE_IMAGE="", BUILD_IMAGE="")
+    script = ROOT / "tests/image/stand-in.sh"
+    with script.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # the second worker finds them built
+        run(script, PREFETCH="", BASE_IMAGE="", BUILD_IMAGE="")
 
 
 def build(file, *options, check=True, **env):
@@ -61,8 +68,14 @@ def build(file, *options, check=True, **env):
 
 @functools.cache
 def image(file):
-    build(file, "--tag", TAGS[file])
-    return TAGS[file]
+    tag = TAGS[file]
+    if file == "Dockerfile.ubi":
+        build(file, "--tag", tag)
+    else:
+        build(file, "--tag", f"{tag}-no-card")
+        layer = f"FROM {tag}-no-card\nCOPY torch_sendnn /usr/local/lib/python3.11/dist-packages/torch_sendnn\n"
+        run("podman", "build", "--layers", "--file=-", f"--tag={tag}", "tests/card", stdin=layer)
+    return tag
 
 
 def copy_model(name, folder):
@@ -73,12 +86,13 @@ def copy_model(name, folder):
     return folder
 
 
+def unique_name():
+    return f"vllm-spyre-test-{uuid.uuid4().hex[:8]}"
+
+
 def free_port():
-    for port in range(8100, 8200):
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
-    raise RuntimeError("no port from 8100 to 8199 is free")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -108,7 +122,7 @@ def healthy(url):
 @contextlib.contextmanager
 def container(tag, model, *arguments, options=()):
     """Serve a model from a hardened container, and yield the container's name and the address."""
-    name = f"vllm-spyre-test-{uuid.uuid4().hex[:8]}"
+    name = unique_name()
     command = ["podman", "run", f"--name={name}", "--network=host", *HARDENED, "--env=HF_HUB_OFFLINE=1"]
     try:
         with serving([*command, f"--volume={model}:/mnt/models:ro,z", *options, tag, *arguments]) as url:
