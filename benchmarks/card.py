@@ -1,6 +1,5 @@
-"""The five workloads of the simulated card. A run fails on a card fault or a greedy reply unlike the oracle's."""
+"""The six workloads of the simulated card. A run fails on a card fault or a greedy reply unlike the oracle's."""
 
-import json
 import math
 import random
 import time
@@ -58,6 +57,11 @@ def workload(name: str, seed: int) -> Workload:
             stop = memory.greedy(prompt, rng.randint(64, 256))[-1]
             bodies.append({"prompt": prompt, "max_tokens": 30000, "stop_token_ids": [stop], **GREEDY})
         return Workload(MAX_NUM_SEQS, bodies, len(system))
+    if name == "spread":  # chat in which every eighth request brings a few pages
+        bodies = [short(GREEDY) for _ in range(160)]
+        for place in range(3, 96, 8):
+            bodies[place] = {"prompt": text(2000, 6000), "max_tokens": rng.randint(64, 256), **GREEDY}
+        return Workload(MAX_NUM_SEQS, bodies)
     return Workload(MAX_NUM_SEQS, [short({"chat": NUCLEUS, "greedy": GREEDY}[name]) for _ in range(96)])
 
 
@@ -74,38 +78,36 @@ def ask(server: Server, body: Body) -> Reply:
     return Reply(len(body["prompt"]), len(made), arrivals[0] - start, arrivals[-1] - start, pause)
 
 
-def floor_s(replies: list[Reply], shared: int, prefill_scale: float) -> float:
+def floor_s(replies: list[Reply], shared: int, costs: rules.Costs) -> float:
     """Card time that no scheduler can avoid: full batches, no decode padding, no host time."""
     ms = 0.0
     for i, reply in enumerate(replies):
         for chunk in range(shared // CHUNK if i else 0, math.ceil(reply.prompt / CHUNK)):
-            ms += (rules.PREFILL_MS_PER_TOKEN + rules.PREFILL_MS_PER_SLOT * (chunk + 1)) * CHUNK * prefill_scale
-        ms += (reply.made - 1) * (
-            rules.DECODE_MS / MAX_NUM_SEQS + rules.DECODE_MS_PER_SLOT * (reply.prompt + reply.made / 2)
-        )
+            ms += rules.cost_ms(1, CHUNK, (chunk + 1) * CHUNK, costs)
+        full_step = rules.cost_ms(MAX_NUM_SEQS, 1, reply.prompt + reply.made / 2, costs)
+        ms += (reply.made - 1) * full_step / MAX_NUM_SEQS
     return ms / 1e3
 
 
-def measure(server: Server, name: str, seed: int, prefill_scale: float) -> Figures:
+def measure(server: Server, name: str, seed: int, variables: dict[str, str]) -> Figures:
     work = workload(name, seed)
     start = time.time()
     replies, wall = load(work.clients, partial(ask, server), work.bodies)
-    events = [json.loads(line) for line in server.card_log.read_text().splitlines()]
-    if faults := [event["message"] for event in events if event["event"] == "fault"]:
-        raise Failed(f"the card logged a fault: {faults[0]}")
-    steps = [event for event in events if event["at"] >= start and "card_ms" in event][1:]
+    steps = server.card_steps(start)[1:]
+    per_token = [(reply.whole_s - reply.first_s) / (reply.made - 1) for reply in replies if reply.made > 1]
     full = [b["gap_ms"] for a, b in pairwise(steps) if a["event"] == "decode" and a["rows"] >= MAX_NUM_SEQS * 3 // 4]
     made = sum(reply.made for reply in replies)
     first = np.percentile([reply.first_s for reply in replies], [50, 90]).round(2).tolist()
     whole = np.percentile([reply.whole_s for reply in replies], [50, 90]).round(1).tolist()
     return {
         "tokens/s": round(made / wall, 1),
-        "limit, tokens/s": round(made / floor_s(replies, work.shared, prefill_scale), 1),
+        "limit, tokens/s": round(made / floor_s(replies, work.shared, rules.Costs.from_env(variables)), 1),
         "card busy": round(sum(step["card_ms"] for step in steps) / 1e3 / wall, 2),
         "host ms per full step": round(float(np.median(full)), 1) if full else None,
         "first token p50, s": first[0],
         "first token p90, s": first[1],
         "reply p50, s": whole[0],
         "reply p90, s": whole[1],
+        "per token, slowest over median": round(float(max(per_token) / np.median(per_token)), 2),
         "longest pause, s": round(float(max(reply.pause_s for reply in replies)), 2),
     }

@@ -35,6 +35,14 @@ class Server:
         with self.open(path, body) as reply:
             return json.load(reply)
 
+    def card_steps(self, since: float) -> list[Body]:
+        """What the simulated card has run since that time. With several ranks, the first one's steps."""
+        events = [json.loads(line) for line in self.card_log.read_text().splitlines()]
+        if faults := [event["message"] for event in events if event["event"] == "fault"]:
+            raise Failed(f"the card logged a fault: {faults[0]}")
+        steps = [event for event in events if event["at"] >= since and "rows" in event]
+        return [step for step in steps if step["pid"] == steps[0]["pid"]]
+
     def stream(self, body: Body) -> Iterator[Body]:
         """Yield the events of a completion that ignores the end-of-text token."""
         with self.open("/v1/completions", {**body, "stream": True, "ignore_eos": True}) as reply:

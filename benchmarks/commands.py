@@ -1,6 +1,5 @@
 """The command line and environment of each server, and what must be built before it starts."""
 
-import json
 import os
 import subprocess
 import sys
@@ -10,11 +9,10 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from . import ROOT
-from .suites import IBM, LLAMA_CPP, NGRAM, THIN_GRANITE, Suite
+from .suites import IBM, LLAMA_CPP, NO_DRAFTS, THIN_GRANITE, TINY, Suite
 
 BIN = Path(sys.executable).parent
 CARD = ROOT / "tests/card"
-DRAFTS = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 2, "prompt_lookup_max": 4}
 # IBM's plugin pads to fixed shapes on the CPU too. Its default is 512 x 8 alone; these suit the workload better.
 IBM_POOLING = {"SENDNN_INFERENCE_WARMUP_PROMPT_LENS": "64,128,256", "SENDNN_INFERENCE_WARMUP_BATCH_SIZES": "8,4,2"}
 
@@ -48,6 +46,13 @@ def checkpoint(model: str, setup: Setup) -> Path:
         if not (folder / "tokenizer.json").exists():
             subprocess.run([sys.executable, CARD / "make_model.py", folder], check=True)
         return folder
+    if model.startswith(TINY):
+        folder = setup.peers / model
+        if not (folder / "tokenizer.json").exists():
+            build = "import pathlib, sys; from tests.support.checkpoints import build; "
+            build += "build(sys.argv[1], pathlib.Path(sys.argv[2]))"
+            subprocess.run([sys.executable, "-c", build, model.removeprefix(TINY), folder], cwd=ROOT, check=True)
+        return folder
     if Path(model).is_dir():
         return Path(model).resolve()
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.model", "*.safetensors"]))
@@ -77,19 +82,17 @@ def llama_cpp(precision: str, suite: Suite, setup: Setup) -> Command:
 def command(server: str, suite: Suite, setup: Setup) -> Command:
     if server in LLAMA_CPP:
         return llama_cpp(server.rpartition("-")[2], suite, setup)
-    words = [str(checkpoint(suite.model, setup))]
+    words = [str(checkpoint(suite.model, setup)), *suite.flags]
     env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
     if suite.limits and (suite.simulated or server == IBM):  # on the CPU ours runs as users start it, with no flags
         words += [f"--max-model-len={suite.limits[0]}", f"--max-num-seqs={suite.limits[1]}"]
-    if suite.simulated:
-        words += ["--num-gpu-blocks-override=8192"]
-        env |= {"PYTHONPATH": str(CARD), "CARD_MODE": "oracle", "CARD_TIME_SCALE": "1"}
-        env |= {"CARD_PREFILL_SCALE": str(suite.prefill_scale)}
+    if suite.card is not None:
+        env |= {"PYTHONPATH": f"{CARD}{os.pathsep}{ROOT}", "CARD_MODE": "oracle", "CARD_TIME_SCALE": "1"} | suite.card
     backend = "sendnn" if suite.simulated else "eager"
     if server == IBM:
         env |= {"SENDNN_INFERENCE_DYNAMO_BACKEND": backend} | ({} if suite.limits else IBM_POOLING)
         env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}  # it wants both even with one rank
         return Command([str(peer(IBM, setup) / "venv/bin/vllm"), "serve", *words], env)
-    if server == NGRAM:
-        words += ["--speculative-config", json.dumps(DRAFTS)]
+    if server == NO_DRAFTS:
+        env["VLLM_SPYRE_SPECULATION"] = "0"
     return Command([*setup.serve, *words, *setup.extra], env | {"VLLM_SPYRE_DYNAMO_BACKEND": backend})

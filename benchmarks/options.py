@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import ROOT
 from .commands import BIN
-from .suites import NGRAM, OURS, SERVERS, SUITES
+from .suites import NO_DRAFTS, OURS, SERVERS, SUITES
 
 
 def words(text: str) -> list[str]:
@@ -40,7 +40,7 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     add = parser.add_argument
     add("--suites", type=some_of(SUITES), default="all", help=", ".join(SUITES))
     add("--workloads", type=some_of(workloads), default="all", help=", ".join(dict.fromkeys(workloads)))
-    add("--servers", type=some_of(SERVERS), default=f"{OURS},{NGRAM}", help=", ".join(SERVERS))
+    add("--servers", type=some_of(SERVERS), default=f"{OURS},{NO_DRAFTS}", help=", ".join(SERVERS))
     add("--seeds", type=seeds, default="1", help="one run for each")
     add("--model", type=str.strip, help="a folder or a hub name, in place of the suite's model")
     add("--serve", type=shlex.split, default=shlex.join([str(BIN / "vllm-spyre"), "serve"]), help="starts our server")

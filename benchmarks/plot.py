@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .results import Run, grouped, summary
-from .suites import IBM, LLAMA_CPP, NGRAM, OURS, SUITES
+from .suites import IBM, LLAMA_CPP, NO_DRAFTS, OURS, SUITES
 
-COLOURS = {OURS: "#0f62fe", NGRAM: "#78a9ff", IBM: "#8d8d8d", LLAMA_CPP[0]: "#e08a00", LLAMA_CPP[1]: "#f1c21b"}
-NAMES = {OURS: "vllm-spyre-distro", NGRAM: "with n-gram drafts", IBM: "IBM's plugin"}
+COLOURS = {OURS: "#0f62fe", NO_DRAFTS: "#78a9ff", IBM: "#8d8d8d", LLAMA_CPP[0]: "#e08a00", LLAMA_CPP[1]: "#f1c21b"}
+NAMES = {OURS: "vllm-spyre-distro", NO_DRAFTS: "with no drafts", IBM: "IBM's plugin"}
 COLUMNS = 2
 
 

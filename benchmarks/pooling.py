@@ -1,6 +1,7 @@
 """Embeddings and rerank, on documents of mixed lengths."""
 
 import random
+import time
 from functools import partial
 
 from . import Failed, Figures
@@ -29,5 +30,10 @@ def measure(server: Server, name: str, seed: int) -> Figures:
         for _ in range(1 + REQUESTS)
     )
     ask(server, first)  # not timed: it pays the first-request costs
+    start = time.time()
     _, wall = load(CLIENTS, partial(ask, server), bodies)
-    return {"documents/s": round(REQUESTS * DOCUMENTS / wall, 1)}
+    figures: Figures = {"documents/s": round(REQUESTS * DOCUMENTS / wall, 1)}
+    if steps := server.card_steps(start):  # an encoder has no modelled time, but a card's would follow this
+        slots = sum(step["rows"] * step["width"] for step in steps)
+        figures["slots for a document"] = round(slots / REQUESTS / DOCUMENTS)
+    return figures

@@ -1,6 +1,7 @@
-"""English text for workloads in which the words matter. The licence is at hand in every checkout."""
+"""English text for workloads in which the words matter. The licence and Python's help are at hand everywhere."""
 
 import random
+from pydoc_data.topics import topics
 
 from . import ROOT
 
@@ -10,3 +11,10 @@ WORDS = (ROOT / "LICENSE").read_text().split()
 def passage(rng: random.Random, words: int) -> str:
     start = rng.randrange(len(WORDS) - words)
     return " ".join(WORDS[start : start + words])
+
+
+def manual(rng: random.Random, words: int) -> str:
+    """Longer than the licence, with code and tables."""
+    whole = " ".join(dict.fromkeys(topics.values())).split()
+    start = rng.randrange(len(whole) - words)
+    return " ".join(whole[start : start + words])

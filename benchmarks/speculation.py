@@ -5,14 +5,13 @@ import random
 import time
 from functools import partial
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from . import Failed, Figures
 from .client import GREEDY, Body, Server, load
 from .cpu import warm_up
-from .prose import passage
+from .prose import manual, passage
 
 REQUESTS, TOKENS = 3, 128
+REPLAYED = 300
 TOPICS = ("a lighthouse", "a night train", "a bakery", "a glacier", "a lost key", "an orchard", "a chess match")
 
 
@@ -36,28 +35,34 @@ def ask(server: Server, body: Body) -> str:
     return reply["choices"][0]["text"]
 
 
-def decode_steps(server: Server) -> float:
-    time.sleep(1)  # the engine's figures reach the front end after its replies do
-    with server.open("/metrics") as reply:
-        families = text_string_to_metric_families(reply.read().decode())
-    counts = [
-        sample.value
-        for family in families
-        for sample in family.samples
-        if sample.name == "spyre_step_seconds_count" and sample.labels.get("kind") == "decode"
-    ]
-    if not counts:
-        raise Failed('the server exports no spyre_step_seconds_count{kind="decode"}')
-    return sum(counts)
+def card_figures(server: Server, since: float) -> Figures:
+    steps = server.card_steps(since)
+    decodes = sum(step["event"] == "decode" for step in steps)
+    return {"card ms": round(sum(step["card_ms"] for step in steps)), "decode steps": decodes} if steps else {}
 
 
 def measure(server: Server, name: str, seed: int) -> Figures:
     rng = random.Random(f"{name}{seed}")
     warm_up(server)
-    before = decode_steps(server)
+    start = time.time()
     texts, wall = load(1, partial(ask, server), [job(name, rng) for _ in range(REQUESTS)])
-    return {
-        "tokens/s": round(REQUESTS * TOKENS / wall, 1),
-        "decode steps": decode_steps(server) - before,
-        "digest of the replies": hashlib.sha256(repr(texts).encode()).hexdigest()[:6],
-    }
+    figures = card_figures(server, start) or {"tokens/s": round(REQUESTS * TOKENS / wall, 1)}
+    return figures | {"digest of the replies": hashlib.sha256(repr(texts).encode()).hexdigest()[:6]}
+
+
+def replay(server: Server, name: str, seed: int) -> Figures:
+    """The reply is dictated, since real weights on the simulated card would take hours over a long context."""
+    rng = random.Random(f"{name}{seed}")
+    kind, _, length = name.partition("-")
+    context = int(length)
+    if kind == "digits":
+        tokens = rng.choices(range(1000, 1010), k=context + REPLAYED)
+    else:
+        tokens = server.post("/tokenize", {"prompt": manual(rng, context + REPLAYED)})["tokens"]
+    first = rng.randrange(context - REPLAYED) if kind == "quote" else context
+    reply = tokens[first : first + REPLAYED]
+    body = {"prompt": tokens[:context], "max_tokens": REPLAYED, "vllm_xargs": {"reply": reply}, **GREEDY}
+    start = time.time()
+    if server.post("/v1/completions", body | {"return_token_ids": True})["choices"][0]["token_ids"] != reply:
+        raise Failed("the reply is not the one that was dictated")
+    return card_figures(server, start)

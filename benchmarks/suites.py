@@ -1,17 +1,20 @@
 """What is measured, on which model and limits, and against whom."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
-from . import Figures, cpu, pooling, speculation, start
+from . import Figures, cpu, fairness, features, pooling, speculation, start
 from .client import Server
 
-OURS, NGRAM, IBM = "spyre", "spyre-ngram", "ibm"
+OURS, NO_DRAFTS, IBM = "spyre", "spyre-no-drafts", "ibm"
 LLAMA_CPP = ("llama.cpp-f32", "llama.cpp-bf16")
-SERVERS = (OURS, NGRAM, IBM, *LLAMA_CPP)
+SERVERS = (OURS, NO_DRAFTS, IBM, *LLAMA_CPP)
 THIN_GRANITE = "thin-granite"  # made by tests/card/make_model.py
+TINY = "tiny-"  # before the name of one of the tests' checkpoints
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 @dataclass(frozen=True)
@@ -22,44 +25,81 @@ class Suite:
     measure: Callable[[Server, str, int], Figures]  # server, workload, seed; the first figure is the headline
     servers: tuple[str, ...] = (OURS, IBM, *LLAMA_CPP)
     limits: tuple[int, int] | None = (2048, 8)  # context and sequences, for the card and for the peers
-    prefill_scale: float | None = None  # set for the simulated card only
+    card: dict[str, str] | None = None  # the simulated card's variables; None on the CPU
+    flags: list[str] = field(default_factory=list)
     restarts: bool = False  # a new server for each run, after one start that fills the caches
 
     @property
     def simulated(self) -> bool:
-        return self.prefill_scale is not None
+        return self.card is not None
 
 
-def measure_card(server: Server, name: str, seed: int, prefill_scale: float) -> Figures:
+def measure_card(server: Server, name: str, seed: int, variables: dict[str, str]) -> Figures:
     from . import card  # imports torch; pages shared with this process would lower our server's PSS
 
-    return card.measure(server, name, seed, prefill_scale)
+    return card.measure(server, name, seed, variables)
 
 
-def card_suite(title: str, scale: float) -> Suite:
-    workloads = ("greedy", "chat", "tuned", "mixed", "open")
-    measure = partial(measure_card, prefill_scale=scale)
-    return Suite(title, THIN_GRANITE, workloads, measure, (OURS, IBM), (32768, 32), scale)
+def card_suite(title: str, **variables: str) -> Suite:
+    workloads = ("greedy", "chat", "tuned", "mixed", "open", "spread")
+    measure, flags = partial(measure_card, variables=variables), ["--num-gpu-blocks-override=8192"]
+    return Suite(f"Simulated card{title}", THIN_GRANITE, workloads, measure, (OURS, IBM), (32768, 32), variables, flags)
 
 
 def pooling_suite(title: str, model: str, workload: str) -> Suite:
     return Suite(title, model, (workload,), pooling.measure, (OURS, IBM), limits=None)
 
 
+def on_card(title: str, workloads: str, measure: Callable[[Server, str, int], Figures], **changes: Any) -> Suite:
+    changes = {"servers": (OURS,)} | changes
+    return replace(card_suite(f", {title}"), workloads=tuple(workloads.split()), measure=measure, **changes)
+
+
 CPU = Suite("CPU", SMOLLM, ("single", "chat", "rag"), cpu.measure)
+DRAFTING = (OURS, NO_DRAFTS)
 
 # Run in this order: "start" must come before the card suites import torch.
 SUITES = {
     "start": Suite("Start on the CPU", SMOLLM, ("start",), start.measure, restarts=True),
-    "card": card_suite("Simulated card", 1),
-    "card-half": card_suite("Simulated card, prefill at half the cost", 0.5),
-    "card-double": card_suite("Simulated card, prefill at twice the cost", 2),
+    "card": card_suite(""),
+    "card-half": card_suite(", prefill at half the cost", CARD_PREFILL_SCALE="0.5"),
+    "card-double": card_suite(", prefill at twice the cost", CARD_PREFILL_SCALE="2"),
+    "card-width-8": card_suite(", 8 ms for 1,000 slots of a prefill's width", CARD_PREFILL_SLOT_MS="8"),
+    "card-width-60": card_suite(", 60 ms for 1,000 slots of a prefill's width", CARD_PREFILL_SLOT_MS="60"),
+    "card-decode-half": card_suite(", decode at half the fixed cost", CARD_DECODE_SCALE="0.5"),
+    "card-decode-double": card_suite(", decode at twice the fixed cost", CARD_DECODE_SCALE="2"),
+    "card-ranks": replace(card_suite(", two ranks"), flags=["--num-gpu-blocks-override=8192", "-tp", "2"]),
+    "card-fairness": on_card("fairness", "beside-5000 beside-30000 behind-batch", fairness.measure),
+    "card-replay": on_card(
+        "drafts on a given text",
+        "prose-500 prose-8000 digits-500 digits-8000 quote-500 quote-8000",
+        speculation.replay,
+        servers=DRAFTING,
+        flags=["--num-gpu-blocks-override=8192", "--logits-processors=benchmarks.replay:Replay"],
+    ),
+    "card-speculation": on_card(
+        "drafts with real weights",
+        "copy miss",
+        speculation.measure,
+        model=SMOLLM,
+        servers=(*DRAFTING, IBM),
+        limits=(512, 8),
+        card={"CARD_MODE": "model"},
+        flags=["--num-gpu-blocks-override=16"],  # the graph copies the whole cache in each layer
+    ),
+    "card-scoring": on_card("prompt logprobs", "score", features.measure),
+    "card-images": on_card("images", "images", features.measure, model=TINY + "llava-next", limits=(1024, 8), flags=[]),
+    "card-embed": on_card(
+        "embeddings", "embed", pooling.measure, model=TINY + "roberta", servers=(OURS, IBM), limits=None, flags=[]
+    ),
     "cpu": CPU,
     "cpu-granite": replace(CPU, model="ibm-granite/granite-4.0-350m"),
     "cpu-long": replace(CPU, title="CPU, an 8,000-token prompt", workloads=("long",), limits=(8192, 2)),
-    "embed": pooling_suite("Embeddings on the CPU", "sentence-transformers/all-MiniLM-L6-v2", "embed"),
+    "cpu-fairness": Suite("CPU, fairness", SMOLLM, ("behind-batch",), fairness.measure, (OURS,)),
+    "embed": pooling_suite("Embeddings on the CPU", MINILM, "embed"),
+    "embed-fairness": Suite("Embeddings, fairness", MINILM, ("behind-inputs",), fairness.measure, (OURS,), None),
     "rerank": pooling_suite("Rerank on the CPU", "cross-encoder/ms-marco-MiniLM-L6-v2", "rerank"),
     "speculation": Suite(
-        "N-gram speculation on the CPU", SMOLLM, ("copy", "miss", "digits"), speculation.measure, (OURS, NGRAM)
+        "N-gram speculation on the CPU", SMOLLM, ("copy", "miss", "digits"), speculation.measure, DRAFTING
     ),
 }
