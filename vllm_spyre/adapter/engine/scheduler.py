@@ -16,6 +16,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import FinishReason
 from vllm.v1.request import Request, RequestStatus
 
+from vllm_spyre.adapter.engine import prefixes
 from vllm_spyre.adapter.engine.images import Images
 from vllm_spyre.adapter.engine.outputs import StepOutput, rejection
 from vllm_spyre.adapter.engine.waiting import Waiting
@@ -27,7 +28,7 @@ from vllm_spyre.core.scheduling.costs import Timing
 from vllm_spyre.core.scheduling.decoding import Row
 from vllm_spyre.core.scheduling.drafts import Drafter
 from vllm_spyre.core.scheduling.features import Feature
-from vllm_spyre.core.scheduling.limits import BLOCK, Limits, PoolLimits
+from vllm_spyre.core.scheduling.limits import Limits, PoolLimits
 from vllm_spyre.core.scheduling.planner import Plan, Planner, Prompt
 from vllm_spyre.core.scheduling.shares import Turn
 
@@ -102,7 +103,7 @@ class SpyreScheduler(_Planned):
         features = settings.features() - self.counters.failed_features()
         self.planner = Planner(self.limits, features, settings.cp_interleave_steps)
         if not self.planner.preemption:
-            self._cache_prompts_only()
+            prefixes.cache_prompts_only(self.kv_cache_manager)
         for timing in self.counters.self_test_timings():
             self._observe(timing)
         self.speculation = self.deployment.speculation if Feature.SPECULATION in features else None
@@ -126,7 +127,8 @@ class SpyreScheduler(_Planned):
             if count > 1:
                 self.requests[request_id].spec_token_ids = self._drafters[request_id].guess(count - 1)
         if prompt := plan.prompt:
-            tokens[prompt.id] = geometry.chunk_end(self.limits, prompt.done, prompt.length, prompt.scored) - prompt.done
+            done = prompt.done if prompt.running else prefixes.hit(self.kv_cache_manager, self.requests[prompt.id])
+            tokens[prompt.id] = geometry.chunk_end(self.limits, done, prompt.length, prompt.scored) - done
         self.counters.add("switches", plan.switched)
         # vLLM would pad a one-token prefill with drafts, to suit its own graphs.
         self.num_spec_tokens = 0
@@ -209,9 +211,8 @@ class SpyreScheduler(_Planned):
         compiled = (head for head in with_input if not _compiling(head[0]))
         for request, turn in islice(compiled, WINDOW):
             if not self.images or self.images.ready(request, self.grammar_compile_error_reqs):
-                hits = self._cached_blocks(request)
-                in_use = sum(block.ref_cnt > 0 for block in hits)  # the others leave the free pool too
-                yield self._prompt(request, turn, running=False, done=len(hits) * BLOCK, held=in_use * BLOCK)
+                cached, in_use = prefixes.estimate(self.kv_cache_manager, request)
+                yield self._prompt(request, turn, running=False, done=cached, held=in_use)
 
     def _prompt(self, request: Request, turn: Turn, running: bool, done: int, held: int) -> Prompt:
         share, _ = self.queue.tickets[request.request_id]
@@ -228,15 +229,6 @@ class SpyreScheduler(_Planned):
         """How many more tokens it may store. Its last is never fed."""
         return min(request.max_tokens - request.num_output_tokens, self.limits.max_model_len - request.num_tokens) - 1
 
-    def _cached_blocks(self, request: Request) -> list[Any]:
-        """Only a look: `get_computed_blocks` would also send KV events for them."""
-        manager = self.kv_cache_manager
-        if not manager.prefix_cache_lookup_enabled(request):
-            return []
-        longest = request.get_max_cache_hit_length()
-        groups, *_ = manager.coordinator.find_longest_cache_hit(request.block_hashes, longest)
-        return groups[0]
-
     def _odds(self, request_id: str) -> list[float]:
         request = self.requests[request_id]
         if self.speculation is None or request.use_structured_output:
@@ -245,12 +237,6 @@ class SpyreScheduler(_Planned):
             self._drafters[request_id] = Drafter(self.speculation)
         self._drafters[request_id].read(request.all_token_ids)
         return self._drafters[request_id].odds()[: self._room(request)]
-
-    def _cache_prompts_only(self) -> None:
-        """A prefix hit on a reply has a prefill read what decode steps wrote, just as a preemption does."""
-        coordinator = self.kv_cache_manager.coordinator
-        cache_blocks = coordinator.cache_blocks
-        coordinator.cache_blocks = lambda request, tokens: cache_blocks(request, min(tokens, request.num_prompt_tokens))
 
     def _send_latest_tokens(self, output: SchedulerOutput) -> None:
         """Every rank learns what was sampled from here, so only one has to sample."""
