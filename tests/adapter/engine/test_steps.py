@@ -141,7 +141,7 @@ def test_a_step_that_advances_no_request_is_not_progress(tiny):
             with mock.patch.object(scheduler.planner, "plan", return_value=Plan()):
                 engine.step()
                 assert advance.call_count == 0
-                with mock.patch("vllm_spyre.adapter.engine.scheduler._compiling", return_value=True):
+                with mock.patch("vllm_spyre.adapter.scheduler.generation._compiling", return_value=True):
                     engine.step()
                 assert advance.call_count == 1
             engine.step()

@@ -1,1 +1,1 @@
-"""One step of the engine: schedule, run, sample."""
+"""One step of the engine: run it, and sample."""

@@ -91,14 +91,14 @@ def build(
     args.max_num_seqs = limits.max_num_seqs
     args.async_scheduling = False  # a call to the device blocks, so there is nothing to overlap
     if isinstance(limits, Limits):
-        args.scheduler_cls = "vllm_spyre.adapter.engine.scheduler.SpyreScheduler"
+        args.scheduler_cls = "vllm_spyre.adapter.scheduler.generation.SpyreScheduler"
         args.num_gpu_blocks_override, args.kv_cache_memory_bytes = limits.blocks, None
         args.enable_chunked_prefill = True
         # The planner bounds each step. These budgets only need to stay out of its way.
         args.max_num_batched_tokens = max(limits.chunk, limits.rows) if limits.padded else limits.chunk + limits.rows
         args.encoder_cache_size = limits.max_num_seqs * limits.max_model_len
     else:
-        args.scheduler_cls = "vllm_spyre.adapter.engine.scheduler.PoolingScheduler"
+        args.scheduler_cls = "vllm_spyre.adapter.scheduler.pooling.PoolingScheduler"
         args.enable_chunked_prefill = args.enable_prefix_caching = False
         args.max_num_batched_tokens = max(limits.tokens, limits.max_model_len, limits.max_num_seqs)
     vllms_own = inspect.unwrap(EngineArgs.create_engine_config)  # our shim around it leads back here

@@ -1,0 +1,1 @@
+"""vLLM's scheduler, steered by our plans."""
