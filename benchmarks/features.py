@@ -1,18 +1,17 @@
-"""Prompt logprobs and images on the simulated card. The gap to look for is the time in which the card is idle."""
+"""Prompt logprobs and images on the simulated card, for one client: what the card does, and how long it waits."""
 
 import base64
 import io
 import random
 import time
 from functools import partial
-from statistics import median
 
 from PIL import Image
 
 from . import Figures
 from .client import GREEDY, Body, Server, load
 
-CLIENTS, REQUESTS = 4, 16
+REQUESTS = 12
 
 
 def photo(rng: random.Random) -> str:
@@ -27,7 +26,7 @@ def request(name: str, rng: random.Random) -> Body:
         prompt = [rng.randrange(1000, 30000) for _ in range(rng.randint(100, 900))]
         return {"prompt": prompt, "echo": True, "logprobs": 1, "max_tokens": 1, **GREEDY}
     content = [{"type": "image_url", "image_url": {"url": photo(rng)}}, {"type": "text", "text": "What is this?"}]
-    return {"messages": [{"role": "user", "content": content}], "max_tokens": 16, "ignore_eos": True, **GREEDY}
+    return {"messages": [{"role": "user", "content": content}], "max_tokens": 2, "ignore_eos": True, **GREEDY}
 
 
 def measure(server: Server, name: str, seed: int) -> Figures:
@@ -36,11 +35,10 @@ def measure(server: Server, name: str, seed: int) -> Figures:
     first, *bodies = (request(name, rng) for _ in range(1 + REQUESTS))
     ask(first)  # not timed: it pays the first-request costs
     start = time.time()
-    replies, wall = load(CLIENTS, ask, bodies)
-    steps = server.card_steps(start)[1:]
+    replies, _ = load(1, ask, bodies)
+    steps = server.card_steps(start)
     return {
-        "requests/s": round(REQUESTS / wall, 2),
-        "prompt tokens/s": round(sum(reply["usage"]["prompt_tokens"] for reply in replies) / wall),
-        "card busy": round(sum(step["card_ms"] for step in steps) / 1e3 / wall, 2),
-        "host ms between steps": round(median(step["gap_ms"] for step in steps), 1),
+        "host ms for a request": round(sum(step["gap_ms"] for step in steps) / REQUESTS),
+        "card ms for a request": round(sum(step["card_ms"] for step in steps) / REQUESTS),
+        "tokens in a prompt": round(sum(reply["usage"]["prompt_tokens"] for reply in replies) / REQUESTS),
     }

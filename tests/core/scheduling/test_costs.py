@@ -25,6 +25,12 @@ def test_the_fit_finds_the_cost_keeps_it_through_one_kind_of_step_and_follows_a_
         assert [meter.cost.of(*shape) for shape in SHAPES] == pytest.approx([true.of(*s) for s in SHAPES], rel=0.1)
 
 
+def test_slots_are_blamed_while_all_rows_have_one_width():
+    meter, cost = CostMeter(), DecodeCost(0.04, 0, 1e-6)
+    serve(meter, cost, [(rows, 5000 * rows) for rows in (1, 5, 21)], 100)
+    assert meter.cost.per_slot == pytest.approx(cost.per_slot, rel=0.15)
+
+
 @given(st.lists(st.builds(Timing, st.integers(1, 256), st.integers(1, 2**19), st.floats(1e-5, 100)), min_size=1))
 def test_no_timings_give_a_cost_below_zero(timings):
     meter = CostMeter()

@@ -57,7 +57,7 @@ def test_limits_that_cannot_work_are_refused(asked, cause):
 
 
 def test_encoder_shapes_come_from_the_model_unless_set():
-    assert sizing.encoder_limits(Asked(256), (), ()).shapes == (Shape(32, 128), Shape(16, 256))
+    assert sizing.encoder_limits(Asked(256), (), ()).shapes == (Shape(32, 64), Shape(16, 128), Shape(8, 256))
     assert sizing.encoder_limits(Asked(8192), (), ()).shapes[-1] == Shape(1, 8192)
     assert sizing.encoder_limits(Asked(512), [Shape(4, 64)], ()).max_model_len == 64
 

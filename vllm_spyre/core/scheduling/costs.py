@@ -7,7 +7,9 @@ from typing import NamedTuple
 WEIGHT = 0.1  # of a new timing, in the mean of its kind
 OUTLIER = 1.5  # a timing counts as at most this many times the mean, since the host may have been busy
 REFIT = 16  # steps between fits, while no new kind of step is seen
-RIDGE = 1e-4  # what has not been seen to cost is taken as free, so it is tried and then measured
+# What has not been seen to cost is taken as free, so it is tried and then measured. Until rows and slots have varied
+# apart, the slots are blamed: that splits long rows from short ones, which tells the two apart.
+ROWS_RIDGE, SLOTS_RIDGE = 1e-2, 1e-4
 LEAST_FIXED = 0.1  # of the quickest step
 
 
@@ -62,8 +64,8 @@ def fit(timings: Collection[Timing]) -> DecodeCost:
     def covariance(first: list[float], second: list[float]) -> float:
         return fmean([a * b for a, b in zip(first, second)], weights)
 
-    rows_rows = covariance(rows, rows) + RIDGE * mean.rows**2
-    slots_slots = covariance(slots, slots) + RIDGE * mean.slots**2
+    rows_rows = covariance(rows, rows) + ROWS_RIDGE * mean.rows**2
+    slots_slots = covariance(slots, slots) + SLOTS_RIDGE * mean.slots**2
     rows_slots = covariance(rows, slots)
     rows_seconds, slots_seconds = covariance(rows, seconds), covariance(slots, seconds)
 

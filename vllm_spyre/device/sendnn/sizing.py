@@ -10,8 +10,8 @@ from vllm_spyre.device.sendnn.profiles import Setup
 
 MAX_MODEL_LEN, MAX_NUM_SEQS, MAX_BATCH_CONTEXT = 32768, 32, 131072  # for a set-up that is not listed
 UNLISTED_MODEL_LEN, UNLISTED_SLOTS = 3072, 3072 * 16  # what one card holds beside an 8B model
-POOL_LENGTHS = (128, 512, 2048)
-POOL_TOKENS = 4096  # in an encoder's step; IBM's default shape, 8 x 512
+POOL_LENGTHS = (64, 128, 256, 512, 2048)
+POOL_TOKENS = 2048  # in an encoder's step; a larger one is mostly padding, unless hundreds of inputs wait
 
 
 def known_setup(asked: Asked, setups: Sequence[Setup]) -> Setup | None:
