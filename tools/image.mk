@@ -22,8 +22,9 @@ sbom: ## Write the SBOM of IMAGE= into artifacts/ (needs syft)
 smoke: ## Check a running server (SMOKE_URL=, SMOKE_TOKEN=, SMOKE_CA=)
 	PYTHON="$(LIGHT_PYTHON)" tests/smoke/run.sh
 
-test-image: install ## Build both images on stand-in bases, and smoke-test them hardened
-	$(BIN)/pytest -v --timeout 0 tests/image/check_build.py tests/image/check_serving.py
+test-image: install ## Build both images on stand-in bases, and run them hardened, in others' templates and as a Quadlet
+	$(BIN)/pytest -v --timeout 0 --numprocesses 2 --dist loadgroup \
+	  $(patsubst %,tests/image/check_%.py,build serving card templates quadlet)
 
 test-install: install ## Serve from a wheel and from git, each in a new environment (downloads CUDA torch)
 	$(BIN)/pytest -v --timeout 0 tests/image/check_install.py

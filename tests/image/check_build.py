@@ -5,10 +5,12 @@ import tomllib
 
 import pytest
 
-from tests.image.support import BASES, HARDENED, ROOT, STAND_IN, build, image, output, run, stand_ins
+from tests.image.support import BASES, CPU, HARDENED, ROOT, SPYRE, STAND_IN, build, image, output, run, stand_ins
 
 PINS = dict(line.split("=") for line in (ROOT / "requirements/pins.env").read_text().splitlines() if line[:1].isupper())
-both = pytest.mark.parametrize("file", BASES)
+both = pytest.mark.parametrize(
+    "file", [pytest.param("Dockerfile.ubi", marks=CPU), pytest.param("Containerfile.spyre", marks=SPYRE)]
+)
 
 
 def inside(file, script):
@@ -54,10 +56,22 @@ def test_holds_bytecode(file):
         assert sources == compiled > 0
 
 
+@both
+def test_the_health_check_takes_any_certificate_and_no_proxy(file):
+    script = """openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=other -keyout key -out cert 2>/dev/null
+        check() { https_proxy=http://127.0.0.1:9 /opt/vllm/share/healthcheck https://127.0.0.1:8443/ 2>/dev/null; }
+        check || echo down
+        openssl s_server -www -accept 127.0.0.1:8443 -key key -cert cert >/dev/null &
+        for _ in {1..50}; do check && echo up && break; sleep 0.2; done"""
+    assert inside(file, script).split() == ["down", "up"]
+
+
+@SPYRE
 def test_the_spyre_image_keeps_the_torch_of_its_base():
     assert not inside("Containerfile.spyre", "python -c 'import torch; print(torch.__file__)'").startswith("/opt/vllm")
 
 
+@SPYRE
 def test_a_replaced_torch_is_found():
     script = "cd /opt/vllm; touch $(echo lib/python*)/site-packages/torch.py; python share/base_torch.py"
     command = ["podman", "run", "--rm", "--network=none", "--user=0", "--entrypoint=sh", image("Containerfile.spyre")]
@@ -65,6 +79,7 @@ def test_a_replaced_torch_is_found():
     assert done.returncode and "torch was replaced" in done.stdout
 
 
+@SPYRE
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -87,6 +102,7 @@ def test_a_pin_that_differs_fails_the_build(file):
     assert done.returncode and "VLLM_VERSION=0.1.0 differs from requirements/pins.env" in done.stdout
 
 
+@CPU
 def test_builds_from_a_prefetched_folder_with_no_network(tmp_path):
     stand_ins()
     run("make", "prefetch", f"PREFETCH={tmp_path}", **BASES["Dockerfile.ubi"])
@@ -98,6 +114,7 @@ def test_builds_from_a_prefetched_folder_with_no_network(tmp_path):
     assert "Using cache" not in done.stdout
 
 
+@CPU
 def test_sbom(tmp_path):
     run("make", "sbom", f"IMAGE={image('Dockerfile.ubi')}", f"ARTIFACT_DIR={tmp_path}")
     packages = json.loads((tmp_path / "sbom.spdx.json").read_text())["packages"]

@@ -1,6 +1,5 @@
-"""`make test-image`: the smoke test against both images, run as OpenShift would run them."""
+"""`make test-image`: the smoke test against the image for CPUs, run as OpenShift would run it."""
 
-import json
 import os
 import re
 
@@ -13,7 +12,9 @@ from safetensors.torch import load_file, save_file
 from tests.image.support import (
     CHAT_MODEL,
     CHUNK,
+    CPU,
     HARDENED,
+    OVERTAKING,
     ROOT,
     SMALL,
     container,
@@ -21,13 +22,13 @@ from tests.image.support import (
     free_port,
     image,
     junit,
-    output,
     run,
     smoke,
 )
 
+pytestmark = CPU
+
 TOKEN = "pa$$ 'word"
-OVERTAKING = "test_a_short_prompt_goes_between_the_chunks_of_a_long_one"
 
 
 @pytest.fixture(scope="module")
@@ -117,30 +118,3 @@ def test_the_cpu_job_runs_inside_the_image(model, tmp_path):
     run("podman", "run", "--rm", *HARDENED, *mounts, *options, image("Dockerfile.ubi"), *SMALL)
     passed, failed = junit(tmp_path / "junit_smoke.xml")
     assert "test_chat" in passed and not failed
-
-
-def test_smoke_on_the_simulated_card(model, tmp_path):
-    with container(image("Containerfile.spyre"), model, "--model=/mnt/models", *SMALL) as (name, url):
-        assert OVERTAKING in smoke(url, tmp_path, SMOKE_BACKEND="sendnn", SMOKE_CHUNK=CHUNK)[0]
-        log = output("podman", "exec", name, "cat", "/tmp/etc/card.log")
-    events = [json.loads(line)["event"] for line in log.splitlines()]
-    assert events.count("compile") == 2 and set(events) == {"compile", "prefill", "decode"}
-
-
-def test_plain_vllm_serve_works_as_llm_d_runs_it(model, tmp_path):
-    home = tmp_path / "home"
-    home.mkdir()
-    home.chmod(0o777)
-    options = ["--entrypoint=/bin/bash", f"--volume={home}:/home:z", "--env=HOME=/home"]
-    command = ["-c", 'exec vllm serve /mnt/models "$@"', "--", *SMALL]
-    with container(image("Containerfile.spyre"), model, *command, options=options) as (_, url):
-        passed, _ = smoke(url, tmp_path, SMOKE_BACKEND="sendnn", PYTEST_ADDOPTS="-k 'back_end or test_completion'")
-        assert len(passed) == 2
-    assert "ENABLE_RISCV" in (home / ".senlib.json").read_text()
-
-
-def test_the_spyre_image_does_not_fall_back_to_the_cpu(model):
-    script = "rm -r /usr/local/lib/python3*/dist-packages/torch_sendnn; timeout 300 /opt/vllm/share/spyre-entrypoint /m"
-    options = ["--rm", "--network=none", "--user=0", f"--volume={model}:/m:ro,z", "--entrypoint=sh"]
-    done = run("podman", "run", *options, image("Containerfile.spyre"), "-c", script, check=False)
-    assert done.returncode not in (0, 124) and "torch_sendnn" in done.stdout
