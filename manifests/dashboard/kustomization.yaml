@@ -2,6 +2,11 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources: [template.yaml, hardwareprofile.yaml]
+patches:
+  # The dashboard's services name no scheduler.
+  - target: {kind: ServingRuntime}
+    patch: |
+      - {op: add, path: /spec/schedulerName, value: spyre-scheduler}
 replacements:
   - source: {kind: ServingRuntime, fieldPath: spec}
     targets:

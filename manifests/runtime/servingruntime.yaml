@@ -18,8 +18,6 @@ spec:
   multiModel: false
   supportedModelFormats:
     - {name: vLLM, autoSelect: true}
-  # The default scheduler can hand out cards that do not initialise together.
-  schedulerName: spyre-scheduler
   nodeSelector:
     kubernetes.io/os: linux
   containers:

@@ -8,13 +8,12 @@ metadata:
     opendatahub.io/dashboard: "true"
     networking.kserve.io/visibility: cluster-local
   annotations:
-    serving.kserve.io/deploymentMode: Standard
+    # Every release takes this name but KServe 0.16, which wants Standard.
+    serving.kserve.io/deploymentMode: RawDeployment
     # The default scales on CPU use, which says nothing about a card.
     serving.kserve.io/autoscalerClass: none
     security.opendatahub.io/enable-auth: "true"
     haproxy.router.openshift.io/timeout: 1800s
-    # Read in Knative mode only. In Standard mode KServe fixes the deadline; see docs/deploy.md.
-    serving.knative.dev/progress-deadline: 3900s
 spec:
   predictor:
     minReplicas: 1
@@ -22,7 +21,7 @@ spec:
     timeout: 1800
     # The old pod gives up its cards first, so a rollout needs no spare one.
     deploymentStrategy: {type: Recreate}
-    # Not every KServe release takes this from the runtime.
+    # The default one can hand out cards that do not initialise together. An older ServingRuntime has no such field.
     schedulerName: spyre-scheduler
     # More than preStop and --shutdown-timeout together.
     terminationGracePeriodSeconds: 150

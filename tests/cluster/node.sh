@@ -3,7 +3,6 @@
 set -euo pipefail
 [ $$ = 1 ] || { echo "Run this through: make test-cluster" >&2 && exit 1; }
 cd "$CLUSTER_DIR"
-export KUBECONFIG=$PWD/kubeconfig
 node_ip=10.89.0.1
 
 start() { "$@" >"$1.log" 2>&1 & }
@@ -31,6 +30,9 @@ ip link set cni0 up
 
 openssl genrsa -out accounts.key 2048 2>/dev/null
 openssl req -x509 -newkey rsa:2048 -nodes -subj /O=system:masters/CN=api -keyout client.key -out client.crt 2>/dev/null
+# For the webhook, the private hub and store, and llm-d's pods. It is its own CA.
+openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout test.key -out test.crt \
+  -addext subjectAltName=DNS:hub.test,DNS:s3.test,IP:127.0.0.1 2>/dev/null
 token=$(openssl rand -hex 16)
 echo "$token,admin,1,system:masters" >tokens.csv
 mkdir cni
@@ -94,8 +96,6 @@ await ctr version
 ctr --namespace k8s.io images import images.tar >import.log
 rm images.tar
 await kubectl get --raw /readyz
-kubectl apply --server-side --filename "$CRD_DIR" >crds.log
-await kubectl wait --for=condition=Established crd --all
 
 start kube-scheduler --config scheduler.yaml --secure-port=0
 start kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port=0 --leader-elect=false \
@@ -103,7 +103,10 @@ start kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port=0 --leade
 start kubelet --config kubelet.yaml --kubeconfig "$KUBECONFIG" --hostname-override node --node-ip $node_ip
 await kubectl wait --for=condition=Ready node/node
 # What the Spyre device plugin would advertise.
-kubectl patch node node --subresource=status --type=merge --patch '{"status":{"capacity":{"ibm.com/spyre_pf":"1"}}}'
+kubectl patch node node --subresource=status --type=merge --patch '{"status":{"capacity":{"ibm.com/spyre_pf":"4"}}}'
 
 cd "$OLDPWD"
+"$TEST_PYTHON" -m tests.cluster.stores >"$CLUSTER_DIR/stores.log" 2>&1 &
+"$TEST_PYTHON" -m tests.cluster.kserve >"$CLUSTER_DIR/kserve.log" 2>&1 &
+(cd "$CLUSTER_DIR" && await test -e kserve.ready)
 "$@"

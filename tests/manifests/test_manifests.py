@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from manifests.render import MANIFESTS, choices
-from tests.cluster import kserve
+from manifests.deploy.settings import MANIFESTS, choices
+from tests.cluster.kserve import pods
 from vllm_spyre import ENVIRONMENT
 
 
@@ -20,7 +20,7 @@ def load(path):
 def pod(request):
     [example] = load(f"examples/{request.param}/model.yaml")
     assert example["metadata"]["name"] == request.param, "`make deploy` finds a service by its folder's name"
-    return kserve.pod(kserve.merge(SERVICE, example), RUNTIME, {"emptyDir": {}})
+    return pods.merged(pods.merge(SERVICE, example), RUNTIME)
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_a_draining_pod_is_not_ready_and_is_left_alive(container, flags):
 
 def test_a_card_for_each_rank_from_the_spyre_scheduler(pod, container, flags):
     assert container["resources"]["limits"]["ibm.com/spyre_pf"] == flags.get("--tensor-parallel-size", "1")
-    assert pod["spec"]["schedulerName"] == RUNTIME["spec"]["schedulerName"] == "spyre-scheduler"
+    assert pod["spec"]["schedulerName"] == "spyre-scheduler"
 
 
 def test_time_budgets_nest(pod, container, flags):
@@ -73,7 +73,6 @@ def test_time_budgets_nest(pod, container, flags):
     assert start >= 3600
     assert int((ENVIRONMENT | env)["VLLM_ENGINE_READY_TIMEOUT_S"]) > start
     assert int(env["VLLM_SPYRE_GLOO_TIMEOUT_MINUTES"]) * 60 > start
-    assert int(annotations["serving.knative.dev/progress-deadline"].removesuffix("s")) > start
     stop = int(container["lifecycle"]["preStop"]["exec"]["command"][-1]) + int(flags["--shutdown-timeout"])
     assert pod["spec"]["terminationGracePeriodSeconds"] > stop
     assert annotations["haproxy.router.openshift.io/timeout"] == f"{SERVICE['spec']['predictor']['timeout']}s"
@@ -98,3 +97,9 @@ def test_tmp_and_shared_memory_are_mounted(pod, container):
     volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
     mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
     assert "emptyDir" in mounted["/tmp"] and mounted["/dev/shm"]["emptyDir"]["medium"] == "Memory"
+
+
+def test_llm_d_gets_the_runtimes_flags():
+    [service] = load("components/llm-d/llminferenceservice.yaml")
+    shared = {word for word in RUNTIME["spec"]["containers"][0]["args"] if not word.startswith("--served-model-name")}
+    assert shared <= set(service["spec"]["template"]["containers"][0]["command"])

@@ -15,7 +15,7 @@ patches:
     patch: |
       - {op: add, path: /spec/template/containers/0/env/-, value: {name: TORCH_SENDNN_CACHE_ENABLE, value: "1"}}
       - {op: add, path: /spec/template/containers/0/env/-, value: {name: TORCH_SENDNN_CACHE_DIR, value: /mnt/compiled}}
-      - {op: add, path: /spec/template/containers/0/volumeMounts, value: [{name: compiled, mountPath: /mnt/compiled}]}
+      - {op: add, path: /spec/template/containers/0/volumeMounts/-, value: {name: compiled, mountPath: /mnt/compiled}}
       - op: add
-        path: /spec/template/volumes
-        value: [{name: compiled, persistentVolumeClaim: {claimName: vllm-spyre-compiled}}]
+        path: /spec/template/volumes/-
+        value: {name: compiled, persistentVolumeClaim: {claimName: vllm-spyre-compiled}}

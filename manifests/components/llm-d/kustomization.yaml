@@ -64,6 +64,21 @@ replacements:
       - select: {kind: LLMInferenceService}
         fieldPaths: [spec.template.containers.0.startupProbe]
         options: {create: true}
+  - source: {kind: ServingRuntime, fieldPath: spec.containers.0.readinessProbe}
+    targets:
+      - select: {kind: LLMInferenceService}
+        fieldPaths: [spec.template.containers.0.readinessProbe]
+        options: {create: true}
+  - source: {kind: ServingRuntime, fieldPath: spec.containers.0.livenessProbe}
+    targets:
+      - select: {kind: LLMInferenceService}
+        fieldPaths: [spec.template.containers.0.livenessProbe]
+        options: {create: true}
+  - source: {kind: ServingRuntime, fieldPath: spec.containers.0.lifecycle}
+    targets:
+      - select: {kind: LLMInferenceService}
+        fieldPaths: [spec.template.containers.0.lifecycle]
+        options: {create: true}
   - source: {kind: ServingRuntime, fieldPath: spec.nodeSelector}
     targets:
       - select: {kind: LLMInferenceService}

@@ -5,7 +5,6 @@ resources: [../../runtime]
 patches:
   - target: {kind: ServingRuntime}
     patch: |
-      - {op: replace, path: /spec/schedulerName, value: default-scheduler}
       - {op: test, path: /spec/containers/0/env/0/name, value: VLLM_SPYRE_DYNAMO_BACKEND}
       - {op: replace, path: /spec/containers/0/env/0/value, value: eager}
       - {op: remove, path: /metadata/annotations/opendatahub.io~1recommended-accelerators}

@@ -1,0 +1,1 @@
+from tests.cluster.support import site, spy  # noqa: F401
