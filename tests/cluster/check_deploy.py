@@ -4,54 +4,12 @@ import json
 import os
 import subprocess
 
-import pytest
-
 from tests.cluster import api, stores
-from tests.cluster.kserve import releases
-from tests.cluster.support import CARDS, EVERYTHING, Site, paste, private_network
+from tests.cluster.support import CARDS, EVERYTHING, MEANT, TYPED, paste, private_network
 from tests.image.support import ROOT, STAND_IN, output, run
 from tests.support.servers import eventually
 
-TYPED = r"""--json={"a": {"b": ["$(HOSTNAME)", "{{.Name}}"]}} --text 'it'"'"'s $$ `id` $(id) {{{ *' --empty '' -x\;y"""
-MEANT = [
-    '--json={"a": {"b": ["$(HOSTNAME)", "{{.Name}}"]}}',
-    "--text",
-    "it's $$ `id` $(id) {{{ *",
-    "--empty",
-    "",
-    "-x;y",
-]
 S3_KEYS = {"AWS_ACCESS_KEY_ID": stores.S3_KEY_ID, "AWS_SECRET_ACCESS_KEY": stores.S3_KEY}
-
-
-def holds(words, run_of_words):
-    return any(words[start : start + len(run_of_words)] == run_of_words for start in range(len(words)))
-
-
-@pytest.mark.parametrize("name", releases.RELEASES)
-def test_each_release_gets_a_pod_and_every_flag_as_text(name):
-    """As an InferenceService, and as an LLMInferenceService beside it where the release has that."""
-    release, site = releases.RELEASES[name], Site()
-    releases.install(name)
-    site.restrict()
-    try:
-        printed = site.echo("plain", FLAGS=TYPED, CARDS=2)
-        assert holds(paste(printed)["argv"], [*MEANT, "--tensor-parallel-size=2"])
-        assert site.pod("plain")["spec"]["containers"][0]["resources"]["limits"]["ibm.com/spyre_pf"] == "2"
-        llm_d = {"COMPONENTS": "llm-d", "REPLICAS": 1, "FLAGS": TYPED}
-        if not release.llm_d:
-            assert "This cluster cannot run llm-d" in site.echo("routed", check=False, **llm_d)
-            return
-        printed = site.echo("routed", **llm_d)
-        if release.is_rhoai:  # there is no oc, and the certificate is not of a pod's address
-            assert "oc whoami" in printed and "https://" in printed
-            with pytest.warns(match="Unverified"):
-                argv = site.ask("routed", scheme="https", verify=False).json()["argv"]
-        else:
-            argv = paste(printed)["argv"]
-        assert argv[:4] == ["serve", "example/stub", "--served-model-name", "routed"] and holds(argv, MEANT)
-    finally:
-        site.remove()
 
 
 class TestSeveralServices:

@@ -1,4 +1,4 @@
-"""Every overlay, example and component, against the CRDs and the webhook's rules of each release. No pod runs."""
+"""Every overlay, example and component, against the CRDs and the webhook's rules of each release, and a pod on each."""
 
 import functools
 import json
@@ -13,6 +13,7 @@ from manifests.deploy.render import dashboard, job, service, weights
 from manifests.deploy.settings import WITH_LLM_D, Settings, choices
 from tests.cluster import api
 from tests.cluster.kserve import controller, pods, releases
+from tests.cluster.support import MEANT, TYPED, Site, paste
 from tests.image.support import ROOT, output, run
 
 NAMESPACE = "validation"
@@ -168,6 +169,34 @@ def test_validation_can_fail(release):
     assert "raw deployment" in refusal(pods.merge(ours, {"metadata": {"annotations": {platforms.MODE: "Knative"}}}))
     with pytest.raises(ValueError, match="placeholders"):
         pods.fill({"args": ["{{ x }}"]}, {})
+
+
+def holds(words, run_of_words):
+    return any(words[start : start + len(run_of_words)] == run_of_words for start in range(len(words)))
+
+
+def test_it_gets_a_pod_and_every_flag_as_text(release):
+    """As an InferenceService, and as an LLMInferenceService beside it where the release has that."""
+    site = Site()
+    site.restrict()
+    try:
+        printed = site.echo("plain", FLAGS=TYPED, CARDS=2)
+        assert holds(paste(printed)["argv"], [*MEANT, "--tensor-parallel-size=2"])
+        assert site.pod("plain")["spec"]["containers"][0]["resources"]["limits"]["ibm.com/spyre_pf"] == "2"
+        llm_d = {"COMPONENTS": "llm-d", "REPLICAS": 1, "FLAGS": TYPED}
+        if not release.llm_d:
+            assert "This cluster cannot run llm-d" in site.echo("routed", check=False, **llm_d)
+            return
+        printed = site.echo("routed", **llm_d)
+        if release.is_rhoai:  # there is no oc, and the certificate is not of a pod's address
+            assert "oc whoami" in printed and "https://" in printed
+            with pytest.warns(match="Unverified"):
+                argv = site.ask("routed", scheme="https", verify=False).json()["argv"]
+        else:
+            argv = paste(printed)["argv"]
+        assert argv[:4] == ["serve", "example/stub", "--served-model-name", "routed"] and holds(argv, MEANT)
+    finally:
+        site.remove()
 
 
 def test_kedas_query_follows_the_served_name():

@@ -21,6 +21,16 @@ CARDS = 4  # on the node
 # Room for the echo server, which the node has many times over.
 ECHO = {"IMAGE": f"{STAND_IN}:echo", "MEMORY": "256Mi", "CPUS": "200m", "STORAGE_URI": "hf://example/stub"}
 EVERYTHING = "isvc,servingruntimes,secrets,configmaps,services,sa,roles,rolebindings,netpol,prometheusrules,jobs"
+# FLAGS that a template, the kubelet or a shell would change.
+TYPED = r"""--json={"a": {"b": ["$(HOSTNAME)", "{{.Name}}"]}} --text 'it'"'"'s $$ `id` $(id) {{{ *' --empty '' -x\;y"""
+MEANT = [
+    '--json={"a": {"b": ["$(HOSTNAME)", "{{.Name}}"]}}',
+    "--text",
+    "it's $$ `id` $(id) {{{ *",
+    "--empty",
+    "",
+    "-x;y",
+]
 SECRETS = [stores.HUB_TOKEN, stores.S3_KEY, stores.S3_KEY_ID, stores.PROXY_PASSWORD]
 
 

@@ -69,7 +69,7 @@ def predictor(service, runtime, release):
         # deployment_reconciler.go adds a proxy. It has no securityContext, and this one forwards nothing.
         resources = {"limits": {"cpu": "10m", "memory": "32Mi"}}
         spec["containers"].append({"name": "kube-rbac-proxy", "image": PAUSE, "resources": resources})
-        volume = {"name": f"{name}-kube-rbac-proxy-sar-config", "emptyDir": {}}
+        volume = {"name": f"{name}-" * release.long_volume_name + "kube-rbac-proxy-sar-config", "emptyDir": {}}
         spec |= {"automountServiceAccountToken": True, "volumes": [*spec["volumes"], volume]}
     return template
 

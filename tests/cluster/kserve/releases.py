@@ -25,6 +25,7 @@ class Release:
     llm_d: bool = True  # it has v1alpha2
     preset_tmp: bool = True  # config-llm-template.yaml mounts /tmp
     llm_tls: bool | None = False  # config_merge.go: GlobalConfig.EnableTLS as installed. None: there is no such field
+    long_volume_name: bool = True  # deployment_reconciler.go: the name of the proxy's volume has the service's
 
     @property
     def is_rhoai(self):
@@ -37,7 +38,7 @@ RELEASES = {
         Release("rhoai-2.25", "RawDeployment", renames_mode=False, llm_d=False),
         Release("rhoai-3.3", "RawDeployment", renames_mode=False, llm_d=False),
         Release("rhoai-3.4", "Standard", preset_tmp=False, llm_tls=True),
-        Release("rhoai-3.5", "Standard", llm_tls=True),
+        Release("rhoai-3.5", "Standard", llm_tls=True, long_volume_name=False),
         Release("kserve-0.16", "Standard", renames_mode=False, llm_d=False),
         Release("kserve-0.17", "Standard", preset_tmp=False, llm_tls=None),
         Release("kserve-0.18", "Standard"),
