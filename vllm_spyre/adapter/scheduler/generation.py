@@ -37,6 +37,8 @@ class SpyreScheduler(SteeredScheduler):
         self.planner = Planner(self.limits, features, settings.cp_interleave_steps)
         if not self.planner.preemption:
             prefixes.cache_prompts_only(self.kv_cache_manager)
+        if not self.planner.switching:
+            prefixes.cache_finished_prefills_only(self.kv_cache_manager)
         for timing in self.counters.self_test_timings():
             self._observe(timing)
         self.speculation = self.deployment.speculation if Feature.SPECULATION in features else None

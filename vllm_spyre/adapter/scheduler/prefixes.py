@@ -45,3 +45,14 @@ def cache_prompts_only(manager: KVCacheManager) -> None:
         cache_blocks(request, min(num_computed_tokens, request.num_prompt_tokens))
 
     manager.coordinator.cache_blocks = up_to_the_reply
+
+
+def cache_finished_prefills_only(manager: KVCacheManager) -> None:
+    """A half-done prompt that was preempted or aborted would come back by a hit, and that is a switch."""
+    cache_blocks = manager.coordinator.cache_blocks
+
+    def once_finished(request: Request, num_computed_tokens: int) -> None:
+        if num_computed_tokens >= request.num_tokens:
+            cache_blocks(request, num_computed_tokens)
+
+    manager.coordinator.cache_blocks = once_finished
