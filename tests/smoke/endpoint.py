@@ -81,6 +81,10 @@ class Endpoint:
     def total(self, name):
         return sum(value for _, value in self.samples(name))
 
+    def features(self):
+        """The state of each: on, off_by_setting or off_by_self_test."""
+        return {labels["feature"]: labels["state"] for labels, value in self.samples("spyre_feature") if value}
+
     def grows(self, name, before):
         """Whether a counter passes `before`. The server counts a step a moment after it has replied."""
         deadline = time.monotonic() + COUNTER_SECONDS

@@ -3,6 +3,7 @@
 import json
 import math
 import uuid
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -43,6 +44,17 @@ def recall(server, prompt, salt=None):
 def assert_same_start(one, other):
     assert one["logprobs"]["tokens"][0] == other["logprobs"]["tokens"][0]
     assert one["logprobs"]["token_logprobs"][0] == pytest.approx(other["logprobs"]["token_logprobs"][0], abs=NOISE)
+
+
+def test_what_the_self_test_turned_off_is_reported(server, record_testsuite_property):
+    """Such a server gives right replies more slowly, so it passes."""
+    states = server.features()
+    for feature, state in states.items():
+        record_testsuite_property(f"feature_{feature}", state)
+    if off := [feature for feature, state in states.items() if state == "off_by_self_test"]:
+        warnings.warn(f"The server's self-test turned off {', '.join(off)}. Run `vllm-spyre verify`.", stacklevel=1)
+    scored = server.send("/v1/completions", {"prompt": COUNTING, "max_tokens": 1, "prompt_logprobs": 1})
+    assert scored.status_code == (200 if states["prompt_logprobs"] == "on" else 400)
 
 
 def test_completion(server):
@@ -102,7 +114,10 @@ def test_a_short_prompt_goes_between_the_chunks_of_a_long_one(server, record_tes
     """The oldest prompt gets one chunk in four, so a crowd of short ones behind it lands between its chunks."""
     assert server.context > 2 * server.chunk, "the context must hold more than two chunks (SMOKE_CHUNK)"
     allowed = server.total("spyre_prefill_switching") == 1
-    assert allowed == server.switching, "SMOKE_PREFILL_SWITCHING must match VLLM_SPYRE_PREFILL_SWITCHING"
+    state = server.features()["prefill_switching"]
+    assert allowed == (state == "on")
+    if state != "off_by_self_test":
+        assert allowed == server.switching, "SMOKE_PREFILL_SWITCHING must match VLLM_SPYRE_PREFILL_SWITCHING"
     long_prompt, short_prompt = recall_prompt(server, "orange", 3 * server.chunk), recall_prompt(server, "lemon", 40)
     alone = recall(server, long_prompt)
     assert "orange" in alone["text"]

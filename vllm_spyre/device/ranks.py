@@ -1,5 +1,6 @@
-"""One process for each rank: threads, the process group, and taking turns."""
+"""One process for each rank: threads, the process group, taking turns, and agreeing."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ import torch.distributed as dist
 
 from vllm_spyre.core.config.settings import Settings
 from vllm_spyre.core.deployment import Deployment
+
+logger = logging.getLogger("vllm.spyre")
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "DT_PARALLEL_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
@@ -48,3 +51,22 @@ def turn(at_once: int) -> Iterator[None]:
     yield
     for _ in range(turns - mine):
         dist.barrier()
+
+
+class Poll:
+    """Brings the ranks to one answer. It has a group of its own, since a rank may be stuck in the model's."""
+
+    def __init__(self, seconds: int) -> None:
+        self._seconds = seconds
+        self._group = dist.new_group(timeout=timedelta(seconds=seconds)) if dist.is_initialized() else None
+
+    def largest(self, *values: float) -> list[float]:
+        """Of each value, over the ranks."""
+        answers = torch.tensor(values, dtype=torch.float64)
+        if self._group is not None:
+            try:
+                dist.all_reduce(answers, dist.ReduceOp.MAX, self._group)
+            except RuntimeError:
+                logger.error("Another rank has ended, or has not come back from a call within %d s.", self._seconds)
+                raise SystemExit(1) from None  # vLLM would go on waiting for that rank's reply
+        return answers.tolist()

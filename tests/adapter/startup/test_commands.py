@@ -42,6 +42,7 @@ def test_precompile_fills_the_catalog_and_a_start_names_what_differs(tiny, tmp_p
     result = run("precompile", *flags, "4", **env)
     assert result.returncode == 0, result.stderr
     assert [event["backend"] for event in events(card_log, "compile")] == ["sendnn_compile_only"] * 2
+    assert len(events(card_log, "prefill")) == 2  # warm-up's, and no self-test's
 
     env["VLLM_SPYRE_REQUIRE_PRECOMPILED_DECODERS"] = "1"
     same, other = run("check", *flags, "4", **env), run("check", *flags, "8", **env)

@@ -62,8 +62,13 @@ class Generation:
         self._pending: tuple[list[_Turn], torch.Tensor] = ([], torch.empty(0))
         self._slots = 0  # of the pending step
 
+    @property
+    def text_embed(self) -> image_embeds.Embed | None:
+        """For a step with no image."""
+        return self._table and image_embeds.embedder(self._table)
+
     def warm_up(self) -> None:
-        self.decoder.warm_up(self._table and image_embeds.embedder(self._table))
+        self.decoder.warm_up(self.text_embed)
 
     def probe(self) -> None:
         """One token, stored in the junk block."""

@@ -1,7 +1,8 @@
 """A rank's life cycle, under the names by which vLLM calls it."""
 
+import logging
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -15,11 +16,16 @@ from vllm_spyre.adapter.startup.config import deployment_of
 from vllm_spyre.core import phases, signals
 from vllm_spyre.core.counters import Counters, Stopwatch
 from vllm_spyre.core.scheduling.limits import BLOCK, Limits, PoolLimits
+from vllm_spyre.core.verification import Step
 from vllm_spyre.device import backend, memory, ranks
+from vllm_spyre.device.selftest import judge, timing
+from vllm_spyre.device.selftest.driver import Driver
 
 if TYPE_CHECKING:
     from vllm_spyre.adapter.engine.generate import Generation
     from vllm_spyre.adapter.engine.pooling import Pooling
+
+logger = logging.getLogger("vllm.spyre")
 
 # vLLM counts blocks, and we own their memory. It is told of one layer with the smallest page.
 NOMINAL_LAYER = AttentionSpec(block_size=BLOCK, num_kv_heads=1, head_size=1, dtype=torch.float16)
@@ -27,6 +33,7 @@ NOMINAL_LAYER = AttentionSpec(block_size=BLOCK, num_kv_heads=1, head_size=1, dty
 
 class SpyreWorker(WorkerBase):
     runner: "Generation | Pooling"
+    _outcome: judge.Outcome | None = None
 
     def init_device(self) -> None:
         signals.die_with_parent()
@@ -72,9 +79,33 @@ class SpyreWorker(WorkerBase):
         began = time.perf_counter()
         with phases.phase("Warming up"):
             self.runner.warm_up()
+        if self.backend.runs_self_test(self.deployment):
+            with phases.phase("Running the self-test"):
+                self._self_test()
         memory.settle()
         self.counters.beat()
         return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
+
+    def _self_test(self) -> None:
+        outcome = self._outcome = judge.run(self._driver(), self.deployment.settings.features())
+        self.counters.record_self_test(outcome.failed, outcome.timings)
+        if self.rank == 0 and (warning := outcome.warning()):
+            logger.warning(warning)
+
+    def _driver(self) -> Driver:
+        runner = cast("Generation", self.runner)
+        poll = ranks.Poll(self.deployment.settings.frozen_seconds)
+        return Driver(runner.decoder, runner.limits, runner.text_embed, poll)
+
+    def self_test_outcome(self) -> judge.Outcome | None:
+        """For `vllm-spyre verify`, as is the next."""
+        return self._outcome
+
+    def time_steps(self) -> list[Step]:
+        limits = self.deployment.limits
+        if isinstance(limits, PoolLimits):
+            return timing.survey_encoder(cast("Pooling", self.runner).encoder, limits)
+        return timing.survey_decoder(self._driver())
 
     def get_supported_tasks(self) -> tuple[str, ...]:
         return tuple(self.runner.tasks)

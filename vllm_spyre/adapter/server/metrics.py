@@ -1,6 +1,7 @@
 """The engine's counters, as Prometheus metrics."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -9,14 +10,17 @@ from prometheus_client.utils import floatToGoString
 from vllm_spyre.core.config import versions
 from vllm_spyre.core.counters import BOUNDS, KINDS, Counters
 from vllm_spyre.core.deployment import Deployment
+from vllm_spyre.core.scheduling import features
 from vllm_spyre.core.scheduling.costs import DecodeCost
+from vllm_spyre.core.scheduling.features import Feature, State
+from vllm_spyre.core.scheduling.limits import Limits
 
 
 class CountersCollector(Collector):
     def __init__(self, counters: Counters, deployment: Deployment) -> None:
         self._counters = counters
         self._build = {"backend": deployment.backend} | versions.installed()
-        self._switching = deployment.settings.prefill_switching
+        self._deployment = deployment
 
     def collect(self) -> Iterator[Metric]:
         counters = self._counters
@@ -45,7 +49,17 @@ class CountersCollector(Collector):
         for part in DecodeCost._fields:
             cost.add_metric([part], counters[f"cost.{part}"])
         yield cost
-        yield GaugeMetricFamily("spyre_prefill_switching", "1 if that is allowed.", int(self._switching))
+        yield from self._features()
+
+    def _features(self) -> Iterator[Metric]:
+        states = features.states(self._deployment.settings.features(), self._counters.failed_features())
+        switching = states[Feature.PREFILL_SWITCHING] == State.ON
+        yield GaugeMetricFamily("spyre_prefill_switching", "1 if that is allowed.", int(switching))
+        if isinstance(self._deployment.limits, Limits):
+            gauge = GaugeMetricFamily("spyre_feature", "1 for the state that it is in.", labels=["feature", "state"])
+            for feature, state in product(Feature, State):
+                gauge.add_metric([feature, state], int(states[feature] == state))
+            yield gauge
 
     def _fill(self, family: HistogramMetricFamily, labels: list[str], kind: str) -> None:
         counts, total = self._counters.histogram(kind)

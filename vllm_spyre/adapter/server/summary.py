@@ -5,8 +5,14 @@ from argparse import Namespace
 
 import psutil
 
+from vllm_spyre.core.counters import Counters
 from vllm_spyre.core.deployment import Deployment
+from vllm_spyre.core.scheduling import features
+from vllm_spyre.core.scheduling.features import Feature, State
+from vllm_spyre.core.scheduling.limits import Limits
 from vllm_spyre.device import backend
+
+HEADINGS = {State.ON: "On", State.OFF_BY_SETTING: "Off by a setting", State.OFF_BY_SELF_TEST: "Off by the self-test"}
 
 
 def summary(deployment: Deployment, args: Namespace) -> str:
@@ -17,7 +23,22 @@ def summary(deployment: Deployment, args: Namespace) -> str:
     return (
         f"Ready after {seconds:.0f} s at {_address(args)}. "
         f"Back end {deployment.backend}, on {device}{ranks}, in {precision}. Limits: {deployment.limits}."
+        f"{_features(deployment)}"
     )
+
+
+def _features(deployment: Deployment) -> str:
+    if not isinstance(deployment.limits, Limits):
+        return ""
+    states = features.states(deployment.settings.features(), Counters(deployment.counters).failed_features())
+    sentences = []
+    for state in State:
+        if names := [feature for feature in Feature if states[feature] == state]:
+            sentences.append(f" {HEADINGS[state]}: {', '.join(names)}.")
+    device = backend.named(deployment.backend)
+    if device.needs_self_test and not device.runs_self_test(deployment):
+        sentences.append(" The self-test was skipped.")
+    return "".join(sentences)
 
 
 def _address(args: Namespace) -> str:

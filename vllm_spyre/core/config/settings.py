@@ -46,6 +46,7 @@ class Settings:
     preemption: bool = _setting(True, switch)
     speculation: bool = _setting(True, switch)
     prompt_logprobs: bool = _setting(True, switch)
+    self_test: bool = _setting(True, switch)
     max_load_processes: int = _setting(0, _whole(0))
     update_thread_config: bool = _setting(True, switch)
     num_cpus: int = _setting(0, _whole(0))

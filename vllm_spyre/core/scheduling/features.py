@@ -14,3 +14,14 @@ class Feature(StrEnum):
     @property
     def setting(self) -> str:
         return f"VLLM_SPYRE_{self.name}"
+
+
+class State(StrEnum):
+    ON = "on"
+    OFF_BY_SETTING = "off_by_setting"
+    OFF_BY_SELF_TEST = "off_by_self_test"
+
+
+def states(wanted: frozenset[Feature], failed: frozenset[Feature]) -> dict[Feature, State]:
+    off = dict.fromkeys(Feature, State.OFF_BY_SETTING)
+    return off | dict.fromkeys(wanted, State.ON) | dict.fromkeys(failed, State.OFF_BY_SELF_TEST)

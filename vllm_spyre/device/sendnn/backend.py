@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vllm_spyre.core.config import machine
@@ -33,6 +34,7 @@ class Sendnn(Backend):
     aliases: tuple[str, ...] = ("sendnn_decoder",)
     device = "a Spyre card"
     serves = True
+    needs_self_test = True
     dtype_reason = "a card takes float16 alone"
 
     def is_present(self, machine: Machine) -> bool:
@@ -106,6 +108,13 @@ class Sendnn(Backend):
         if settings.require_precompiled_decoders and not model.pooling:
             compile_cache.require(settings.cache_dir, compile_cache.describe(deployment, model.text))
 
+    def simulation(self, environ: Mapping[str, str]) -> str | None:
+        runtime = find_spec("torch_sendnn")
+        if runtime and runtime.origin and Path(runtime.origin).with_name("SIMULATED").exists():
+            return "the simulated card of this project's tests"
+        compute = environ.get("FLEX_COMPUTE", environment.DEFAULTS["FLEX_COMPUTE"])
+        return None if compute == "SENTIENT" else f"FLEX_COMPUTE={compute}"
+
     def verify_decoder(self, deployment: Deployment, config: PreTrainedConfig, headers: Headers) -> None:
         from vllm_spyre.device.sendnn.loader import CardLoader
 
@@ -140,6 +149,7 @@ class CompileOnly(Sendnn):
     name = compile_cache.COMPILE_ONLY
     aliases = ()
     serves = False
+    needs_self_test = False
 
     def is_present(self, machine: Machine) -> bool:
         return False
