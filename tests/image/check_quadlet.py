@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.image import pods
-from tests.image.support import ROOT, SPYRE, healthy, image, output, run, unique_name
+from tests.image.support import ONE_THREAD, ROOT, SPYRE, healthy, image, output, run, unique_name
 from tests.support.servers import eventually
 
 pytestmark = SPYRE
@@ -64,7 +64,7 @@ def test_the_service_serves_and_its_stop_lets_a_reply_finish(service, name, tmp_
     os.mknod(devices / "vfio", stat.S_IFCHR | 0o666, os.stat("/dev/null").st_rdev)
     changes = {
         "%h": tmp_path,
-        "localhost/vllm-spyre:dev": f"--env=CARD_TIME_SCALE=1 {image('Containerfile.spyre')}",
+        "localhost/vllm-spyre:dev": f"--env=CARD_TIME_SCALE=1 {ONE_THREAD} {image('Containerfile.spyre')}",
         **{f" vllm-spyre{rest}": f" {name}{rest}" for rest in (" ", "-api-key", "-cache")},
         # These need a card, a user's session under systemd, and the right to raise a limit.
         "--device /dev/vfio": f"--device {devices}:/dev/vfio",

@@ -11,7 +11,7 @@ import requests
 import torch
 import transformers as hf
 
-from tests.image.support import healthy, output, run, unique_name
+from tests.image.support import ONE_THREAD, healthy, output, run, unique_name
 from tests.support import checkpoints
 from tests.support.engines import reference_model
 from tests.support.servers import eventually
@@ -77,7 +77,8 @@ def pod(options, port, model, key=None):
     """`podman run` with these options. The server must exit with 0 on SIGTERM."""
     found = Pod(unique_name(), f"http://127.0.0.1:{port}", model, key)
     with own_network():
-        process = subprocess.Popen(["podman", "run", f"--name={found.name}", "--network=host", *map(str, options)])
+        command = ["podman", "run", f"--name={found.name}", "--network=host", ONE_THREAD, *options]
+        process = subprocess.Popen(list(map(str, command)))
         try:
             eventually(lambda: healthy(found.url) or process.poll() is not None, 600)
             assert process.poll() is None, found.log()[-4000:]

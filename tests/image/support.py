@@ -27,6 +27,8 @@ SMALL = (f"--max-num-batched-tokens={CHUNK}", "--max-model-len=512", "--max-num-
 OVERTAKING = "test_a_short_prompt_goes_between_the_chunks_of_a_long_one"
 # Two workers run the tests, and each builds one image.
 CPU, SPYRE = pytest.mark.xdist_group("cpu"), pytest.mark.xdist_group("spyre")
+# torch's threads spin while they wait for each other, which is slow beside the other worker.
+ONE_THREAD = "--env=VLLM_SPYRE_NUM_CPUS=1"
 BASES = {
     "Dockerfile.ubi": {"BASE_IMAGE": f"{STAND_IN}:ubi-minimal", "BUILD_IMAGE": f"{STAND_IN}:ubi"},
     "Containerfile.spyre": {"BASE_IMAGE": f"{STAND_IN}:spyre", "BUILD_IMAGE": ""},
@@ -123,7 +125,7 @@ def healthy(url):
 def container(tag, model, *arguments, options=()):
     """Serve a model from a hardened container, and yield the container's name and the address."""
     name = unique_name()
-    command = ["podman", "run", f"--name={name}", "--network=host", *HARDENED, "--env=HF_HUB_OFFLINE=1"]
+    command = ["podman", "run", f"--name={name}", "--network=host", *HARDENED, "--env=HF_HUB_OFFLINE=1", ONE_THREAD]
     try:
         with serving([*command, f"--volume={model}:/mnt/models:ro,z", *options, tag, *arguments]) as url:
             yield name, url
