@@ -10,7 +10,7 @@ from importlib.metadata import version
 from types import ModuleType
 
 from vllm_spyre import DISTRIBUTION, prepare_environment
-from vllm_spyre.core import signals
+from vllm_spyre.core import signals, verification
 from vllm_spyre.core.config import command_line
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.startup import facts, report
@@ -20,6 +20,7 @@ from vllm_spyre.device.sendnn import compile_cache
 USAGE = """\
 usage: vllm-spyre serve MODEL [flags]             serve a model through vLLM's OpenAI server
        vllm-spyre check [MODEL] [flags] [--json]  say whether this machine can serve it, without loading weights
+       vllm-spyre verify MODEL [flags] [--json]   run it, hold its answers to transformers, and time its steps
        vllm-spyre precompile MODEL [flags]        fill $TORCH_SENDNN_CACHE_DIR, without a card
        vllm-spyre --version
 
@@ -39,7 +40,7 @@ def main() -> int:
     if command in ("-v", "--version"):
         print(f"{DISTRIBUTION} {version(DISTRIBUTION)}, vLLM {version('vllm')}")
         return 0
-    if command not in ("serve", "check", "precompile"):
+    if command not in ("serve", "check", "verify", "precompile"):
         print(USAGE, file=sys.stderr)
         return 2
 
@@ -52,6 +53,9 @@ def main() -> int:
         os.environ.update(VLLM_LOGGING_STREAM="ext://sys.stderr", HF_HUB_DISABLE_PROGRESS_BARS="1")
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
         return _check(arguments)
+    if command == "verify":
+        os.environ["VLLM_LOGGING_STREAM"] = "ext://sys.stderr"
+        return _verify(arguments)
     if command == "precompile":
         compile_cache.prepare_to_fill()
     backend.choose(facts.read_host(os.environ, ranks=1))  # its faults need not wait for vLLM
@@ -64,8 +68,7 @@ def main() -> int:
 
 
 def _check(arguments: list[str]) -> int:
-    flags = [argument for argument in arguments if argument.strip() != "--json"]
-    as_json = flags != arguments
+    flags, as_json = _without_json(arguments)
     findings: list[report.Finding] = []
     limits = None
     # Standard output is the report's alone, whatever a user's plugin prints.
@@ -76,9 +79,23 @@ def _check(arguments: list[str]) -> int:
     return int(report.failed(findings))
 
 
-def _import_commands() -> ModuleType:
+def _verify(arguments: list[str]) -> int:
+    flags, as_json = _without_json(arguments)
+    found = verification.Report()
+    with redirect_stdout(sys.stderr), report.catching(found.findings, "start"):
+        _import_commands("verify.command").verify(flags, found)
+    print(found.as_json() if as_json else found.as_text())
+    return found.exit_status
+
+
+def _without_json(arguments: list[str]) -> tuple[list[str], bool]:
+    flags = [argument for argument in arguments if argument.strip() != "--json"]
+    return flags, flags != arguments
+
+
+def _import_commands(module: str = "startup.commands") -> ModuleType:
     try:
-        return import_module("vllm_spyre.adapter.startup.commands")
+        return import_module(f"vllm_spyre.adapter.{module}")
     except ValueError as error:  # vLLM reads some of its variables as it is imported
         raise Refusal(f"vLLM cannot be imported ({error}). Check the VLLM_* variables.") from None
 

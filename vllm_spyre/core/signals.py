@@ -10,6 +10,7 @@ import psutil
 
 # The names that vLLM gives its processes. An engine may also run in a process of the user's, which is not ours to end.
 VLLM_PROCESSES = ("EngineCore", "VllmWorker")
+OWN_PROCESS = "SpyreStage"  # the name of those that we start
 CLEAN_UP_S = 5
 
 
@@ -40,7 +41,7 @@ def die_with_parent() -> None:
     PR_SET_PDEATHSIG fires as soon as the thread that made an `LLM` ends.
     """
     parent = multiprocessing.parent_process()
-    if parent is None or not multiprocessing.current_process().name.startswith(VLLM_PROCESSES):
+    if parent is None or not multiprocessing.current_process().name.startswith((*VLLM_PROCESSES, OWN_PROCESS)):
         return
     fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)

@@ -1,10 +1,11 @@
 """What an operator and a client see of a card with defects. tests/matrix has each defect by itself."""
 
 import re
+import subprocess
 
 from tests.support.engines import tokens
 from tests.support.oracle import greedy
-from tests.support.servers import environment, serve
+from tests.support.servers import BIN, ROOT, environment, serve
 
 
 def test_a_card_with_defects_serves_right_replies_and_says_what_is_off(tiny, tmp_path):
@@ -16,6 +17,9 @@ def test_a_card_with_defects_serves_right_replies_and_says_what_is_off(tiny, tmp
         body = {"prompt": prompts, "max_tokens": 4, "temperature": 0, "return_token_ids": True}
         choices = server.post("/v1/completions", body).json()["choices"]
         scored = server.post("/v1/completions", body | {"prompt_logprobs": 1})
+        report = [BIN / "pytest", ROOT / "tests/smoke", "-k", "self_test"]
+        smoke = subprocess.run(report, env=environment(SMOKE_URL=server.url), capture_output=True, text=True)
+    assert smoke.returncode == 0 and "self-test turned off prefill_switching, prompt_logprobs" in smoke.stdout
     assert [choice["token_ids"] for choice in choices] == [greedy(prompt, 4) for prompt in prompts]
     assert scored.status_code == 400 and "self-test" in scored.json()["error"]["message"]
 

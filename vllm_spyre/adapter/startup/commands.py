@@ -60,6 +60,13 @@ def precompile(words: list[str]) -> None:
     print(f"Compiled {name} into {folder}.")
 
 
+def without_front_end(words: list[str], overrides: dict[str, object]) -> tuple[Parsed, Request]:
+    """The engine that `serve` would start with these words."""
+    parsed = arguments.parse(_parser(model=None), ["serve", *words])
+    vars(parsed.args).update(overrides)
+    return parsed, replace(_request(parsed.args, "serve"), server=None)
+
+
 def accept_server(parsed: Parsed) -> Result:
     result = _validate(parsed, "serve")
     pipeline.require(result, parsed.secrets)

@@ -60,6 +60,7 @@ class Settings:
     max_body_mb: int = _setting(32, _whole(1))
     max_reply_logprobs: int = _setting(45_000, _whole(1))
     body_seconds: int = _setting(120, _whole(1))
+    reference_seconds: int = _setting(900, _whole(1))
     # The compiler's own variables, which an operator may have set.
     chunk: int | None = _setting(None, _whole(BLOCK), "VLLM_DT_CHUNK_LEN")
     max_batch_context: int | None = _setting(None, _whole(BLOCK), "VLLM_DT_MAX_BATCH_TKV_LIMIT")
