@@ -10,8 +10,7 @@ from .client import GREEDY, Body, Server, load
 from .cpu import warm_up
 from .prose import manual, passage
 
-REQUESTS, TOKENS = 3, 128
-REPLAYED = 300
+TOKENS, REPLAYED = 128, 300
 TOPICS = ("a lighthouse", "a night train", "a bakery", "a glacier", "a lost key", "an orchard", "a chess match")
 
 
@@ -41,12 +40,12 @@ def card_figures(server: Server, since: float) -> Figures:
     return {"card ms": round(sum(step["card_ms"] for step in steps)), "decode steps": decodes} if steps else {}
 
 
-def measure(server: Server, name: str, seed: int) -> Figures:
+def measure(server: Server, name: str, seed: int, requests: int = 3) -> Figures:
     rng = random.Random(f"{name}{seed}")
     warm_up(server)
     start = time.time()
-    texts, wall = load(1, partial(ask, server), [job(name, rng) for _ in range(REQUESTS)])
-    figures = card_figures(server, start) or {"tokens/s": round(REQUESTS * TOKENS / wall, 1)}
+    texts, wall = load(1, partial(ask, server), [job(name, rng) for _ in range(requests)])
+    figures = card_figures(server, start) or {"tokens/s": round(requests * TOKENS / wall, 1)}
     return figures | {"digest of the replies": hashlib.sha256(repr(texts).encode()).hexdigest()[:6]}
 
 

@@ -80,7 +80,7 @@ SUITES = {
     "card-speculation": on_card(
         "drafts with real weights",
         "copy miss",
-        speculation.measure,
+        partial(speculation.measure, requests=1),  # a step takes seconds, and card time does not vary
         model=SMOLLM,
         servers=(*DRAFTING, IBM),
         limits=(512, 8),
