@@ -1,11 +1,9 @@
 """Run made-up requests on a decoder, step by step as the scheduler would, and keep their logits."""
 
 import logging
-import random
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import torch
 
@@ -17,10 +15,9 @@ from vllm_spyre.core.startup import report
 from vllm_spyre.device.backend import Decoder
 from vllm_spyre.device.models.image_embeds import Embed
 from vllm_spyre.device.ranks import Poll
+from vllm_spyre.device.selftest.texts import Text
 
 logger = logging.getLogger("vllm.spyre")
-
-ECHO = 24  # tokens
 
 Place = tuple[str, int]  # a text's name, and a position in it
 
@@ -31,24 +28,6 @@ class CallFailed(Exception):
 
 class NotFinite(CallFailed):
     pass
-
-
-class Text(NamedTuple):
-    """The reply is fixed too, so that each way is fed the same tokens whatever it would have sampled."""
-
-    name: str
-    tokens: list[int]
-    prompt: int  # its length
-
-
-def made_up(name: str, prompt: int, length: int, vocabulary: int, start: Sequence[int] = ()) -> Text:
-    """It ends by repeating the end of its first block. A model then copies, so its logits rest on that far block."""
-    ordinary = range(1 + vocabulary // 50, 2 + vocabulary // 5)  # bytes and special tokens lie at either end
-    tokens = [*start, *random.Random(name).choices(ordinary, k=length - len(start))]
-    echo = min(ECHO, length // 2, length - len(start))
-    source_end = min(BLOCK - 1, length - echo)
-    tokens[length - echo :] = tokens[source_end - echo : source_end]
-    return Text(name, tokens, prompt)
 
 
 @dataclass

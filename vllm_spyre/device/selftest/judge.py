@@ -19,8 +19,8 @@ logger = logging.getLogger("vllm.spyre")
 
 # The least tolerance, as a difference of logprobs. Noise grows with a model's logits, so the floor does too.
 FLOOR = 0.1
-FLOOR_SHARE = 0.05  # of the distance between unrelated positions. fp16's noise is about 0.01 of that
-SPREADS = 4  # the tolerance, in spreads of the plain way. Few positions measure it, and noise has a long tail
+FLOOR_SHARE = 0.05  # of the distance between unrelated positions. fp16's noise is 0.01 to 0.02 of that
+SPREADS = 3  # the tolerance, in spreads of the plain way. A sound way has come to 2.2, and a defect in FP8 to 3.6
 SKIP = "VLLM_SPYRE_SELF_TEST"
 
 

@@ -13,7 +13,8 @@ from vllm_spyre.core.scheduling.features import Feature
 from vllm_spyre.core.scheduling.limits import BLOCK, Limits
 from vllm_spyre.core.verification import Step
 from vllm_spyre.device.selftest import timing
-from vllm_spyre.device.selftest.driver import Driver, Request, Text, made_up
+from vllm_spyre.device.selftest.driver import Driver, Request
+from vllm_spyre.device.selftest.texts import Text, echoing, stammering
 
 SHORT, REPLY = BLOCK + 3, 6  # the short text's tokens, and those of its reply, which crosses into a second block
 BRIEF = 20  # of the short text's tokens make the prompt that comes between the chunks of the long ones
@@ -40,14 +41,14 @@ class Probes:
         """The texts shrink to fit the limits."""
         self.limits = limits
         length = min(SHORT, limits.max_model_len)
-        self.short = made_up("short", max(length - REPLY, 1), length, vocabulary)
+        self.short = stammering("short", max(length - REPLY, 1), length, vocabulary)
         self.brief = self.short._replace(tokens=self.short.tokens[: BRIEF + 1], prompt=min(BRIEF, length))
         self.long: list[Text] = []
         prompts = _long_prompts(limits)
         for index, prompt in enumerate(prompts, 1):
             length = min(prompt + 1, limits.max_model_len)
             start = self.short.tokens[:BLOCK] if index == len(prompts) else []  # for the probe of preemption
-            self.long.append(made_up(f"long {index}", prompt, length, vocabulary, start))
+            self.long.append(echoing(f"long {index}", prompt, length, vocabulary, start))
         self._chunked = any(prompt > limits.chunk for prompt in prompts)
 
     def plain(self, driver: Driver) -> list[Step]:

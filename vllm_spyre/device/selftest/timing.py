@@ -9,7 +9,8 @@ from vllm_spyre.core.scheduling.limits import BLOCK, PoolLimits, Shape
 from vllm_spyre.core.verification import Step
 from vllm_spyre.device.backend import Encoder
 from vllm_spyre.device.models.encoder import Text
-from vllm_spyre.device.selftest.driver import Driver, Request, made_up
+from vllm_spyre.device.selftest.driver import Driver, Request
+from vllm_spyre.device.selftest.texts import echoing
 
 REPEATS = 2  # the quicker counts, since the first step of a shape may load a program
 SURVEY_S = 15  # of prefill, after which a survey goes no wider
@@ -35,7 +36,7 @@ def decode_steps(driver: Driver, request: Request, positions: Sequence[int]) -> 
 def survey_decoder(driver: Driver) -> list[Step]:
     """Up to the whole context. It overwrites the cache, so no request may follow."""
     length = driver.limits.max_model_len
-    request = Request(made_up("timed", length, length, driver.vocabulary))
+    request = Request(echoing("timed", length, length, driver.vocabulary))
     chunks: list[Step] = []
     for _ in driver.chunks(request, length):
         chunks.append(Step("prefill", 1, geometry.width(request.stored), driver.seconds))
