@@ -30,4 +30,7 @@ test-cluster: install ## Test the manifests and the Prow job on a throwaway Kube
 cluster-up: install ## Keep that Kubernetes up, to try `make deploy` in build/cluster-shell (PLATFORM=, MODELS=)
 	$(BIN)/python -m tests.cluster.launch --stay
 
-DEPLOY = PYTHON="$(LIGHT_PYTHON)" "$(LIGHT_PYTHON)" -m manifests.deploy
+# These are easy to type here, and would otherwise deploy the example or drop its components.
+MISTAKEN = $(if $(filter command,$(origin MODEL)),$(error MODEL is for make serve. Set STORAGE_URI=hf://org/model and NAME)) \
+  $(if $(filter command,$(origin COMPONENT)),$(error Set COMPONENTS, not COMPONENT))
+DEPLOY = $(MISTAKEN) PYTHON="$(LIGHT_PYTHON)" "$(LIGHT_PYTHON)" -m manifests.deploy

@@ -58,11 +58,17 @@ def deploy(settings: Settings) -> None:
     objects = service.objects_of(settings, platform, access, _initializer(uri))
     ours = objects[-1]
     # With llm-d added or dropped, the service of the other kind would keep the cards.
-    namespace.delete([old for old in _named(namespace, settings.name) if old["kind"] != ours["kind"]], WITH_PODS)
+    earlier = _named(namespace, settings.name)
+    namespace.delete([old for old in earlier if old["kind"] != ours["kind"]], WITH_PODS)
     watch.retry_failures(namespace, ours)
     namespace.apply(objects)
     _prune(namespace, settings.name)
-    clients.print_how_to_call(namespace, *watch.until_serving(namespace, ours, seconds))
+    try:
+        serving = watch.until_serving(namespace, ours, seconds)
+    except Refused as refusal:
+        way_back = f"\n{settings.name} may be down now. To go back, run your last `make deploy` that worked."
+        raise Refused(f"{refusal}{way_back if earlier else ''}") from None
+    clients.print_how_to_call(namespace, *serving)
 
 
 def _require_kinds(objects: list[Object]) -> None:
@@ -119,7 +125,7 @@ def undeploy(settings: Settings) -> None:
         print(f"{namespace.name} has no service {settings.name}.")
     _prune(namespace, settings.name)
     if left := [name_of(item) for item in _services(namespace) if _is_ours(item)]:
-        print(f"What these use stays: {', '.join(left)}. Give each as NAME to remove it.")
+        print(f"Still deployed in {namespace.name}, with all that they use: {', '.join(left)}.")
     if claims := namespace.get("persistentvolumeclaims", f"--selector={OURS}"):
         print(f"The compile cache stays, in the claim {name_of(claims[0])}.")
 

@@ -40,6 +40,8 @@ def print_how_to_call(namespace: Namespace, service: Object, pod: Object) -> Non
         print("  oc whoami --show-token | sed 's/^/Authorization: Bearer /' |")
         curl = f"  {curl} -H @-"
     print(f"  {curl} {shlex.quote(f'{url}/v1/models')}")
+    if not is_outside:
+        print("  # `kill $!` ends the port forward. `make deploy-smoke` tries the model itself.")
 
 
 def smoke(settings: Settings) -> None:

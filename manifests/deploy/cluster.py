@@ -24,7 +24,7 @@ def kubectl(*arguments: str, stdin: str | None = None) -> str:
     try:
         done = subprocess.run([program(), *arguments], input=stdin, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:
-        raise Refused(f"{program()} is not installed. To use oc, set KUBECTL=oc.") from None
+        raise Refused(f"{program()} is not installed. KUBECTL names the program: kubectl or oc.") from None
     if done.returncode:
         raise Refused(f"{program()} {arguments[0]} failed: {done.stderr.strip()}")
     return done.stdout

@@ -3,11 +3,13 @@
 import json
 import re
 import shlex
+from itertools import pairwise
 
 from manifests.deploy import Refused
 
 WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\])+(?=\s|$)""", re.DOTALL)
 BEFORE_JSON = re.compile(r"(--?[\w.+-]+=)?(?=[{\[])")
+LIKE_JSON = re.compile(r"""\{\s*["']?[\w.-]+["']?\s*:""")
 GAP = re.compile(r"(\s|\\\r?\n)*")
 RANKS, SERVED_NAME = "--tensor-parallel-size", "--served-model-name"
 # argparse takes any unambiguous start of a flag. These are the shortest that we read.
@@ -52,7 +54,21 @@ def read(line: str) -> list[str]:
             raise Refused(f"Leave {_name(word)} out of FLAGS. {SET_ELSEWHERE[_name(word)]}")
     if value(words, "--port") not in (None, "8000"):
         raise Refused("Leave --port out of FLAGS. The probes and the Service use 8000.")
+    if value(words, "--host") not in (None, "0.0.0.0", "::"):
+        raise Refused("Leave --host out of FLAGS. The probes and the Service use the pod's address.")
+    for before, word in pairwise(["", *words]):
+        flag, _, text = word.partition("=") if word.startswith("-") else (before, "", word)
+        _check_json(flag, text)
     return words
+
+
+def _check_json(flag: str, text: str) -> None:
+    """The server would refuse it only after the old pod has stopped."""
+    try:
+        if LIKE_JSON.match(text):
+            json.loads(text)
+    except ValueError:
+        raise Refused(f'In FLAGS, the value of {flag} is not valid JSON. Write it bare, as in {{"a": 1}}.') from None
 
 
 def _name(word: str) -> str:

@@ -4,13 +4,14 @@ import re
 from dataclasses import dataclass
 
 from manifests.deploy.cluster import Object, name_of
-from manifests.deploy.render.workload import is_card
 
 # What a controller or a scheduler gets to put right by itself, such as a quota that it has not yet counted again.
 SETTLE_SECONDS = 8
 # What a scheduler or a controller gets to answer at all.
 ANSWER_SECONDS = 30
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+DOWNLOADERS = ("storage-initializer", "download")
+LOG_LINES = 12
 START_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
 # KServe's conditions are also False while all is well, for reasons such as MinimumReplicasUnavailable, and
 # ProgressDeadlineExceeded after ten minutes of compiling. FailedCreate is read from the ReplicaSet, which is fresher.
@@ -43,7 +44,8 @@ def of_service(service: Object) -> Obstacle | None:
     for condition in status.get("conditions", []):
         if condition["status"] == "False" and FAILED_REASON.search(condition.get("reason", "")):
             text = f"KServe reports {condition['type']}: {condition['reason']}. {condition.get('message', '')}"
-            return Obstacle(text.strip(), SETTLE_SECONDS)
+            fix = " Shorten NAME." if "no more than 63 characters" in text else ""
+            return Obstacle(text.strip() + fix, SETTLE_SECONDS)
     model = status.get("modelStatus", {})
     if model.get("transitionStatus") == "InvalidSpec":
         failure = model.get("lastFailureInfo", {})
@@ -108,7 +110,9 @@ def _of_container(container: Object, pod: Object, events: list[Object]) -> Obsta
     # One crash may be chance, such as a download that broke off.
     if container["restartCount"] or pod["spec"].get("restartPolicy") == "Never":
         verb = "keeps failing" if container["restartCount"] else "failed"
-        return Obstacle(f"{name} {verb} ({ended.get('reason')}):\n{ended.get('message', '').strip()}", 0)
+        log = "\n".join(ended.get("message", "").strip().splitlines()[-LOG_LINES:])
+        fix = "\nCheck STORAGE_URI, and its credentials or STORAGE_SECRET." if name in DOWNLOADERS else ""
+        return Obstacle(f"{name} {verb} ({ended.get('reason')}):\n{log}{fix}", 0)
     return Obstacle(f"{name} failed, and gets one more try.")
 
 
@@ -133,6 +137,8 @@ def _of_unscheduled(pod: Object, claims: list[Object], events: list[Object]) -> 
     if making_room or "unbound immediate" in message:
         return Obstacle(f"The cluster is making room for the pod: {message}")
     limits = pod["spec"]["containers"][0].get("resources", {}).get("limits", {})
-    wanted = ", ".join(f"{amount} {'free ' * is_card(name)}{name}" for name, amount in limits.items())
+    wanted = ", ".join(f"{amount} {name}" for name, amount in limits.items())
     fix = "Check CARDS, CPUS, MEMORY and OVERLAY."
-    return Obstacle(f"No node takes the pod, which has the limits {wanted}. {fix}\n{message}", SETTLE_SECONDS, True)
+    return Obstacle(
+        f"No node has room for the pod, which asks for up to {wanted}. {fix}\n{message}", SETTLE_SECONDS, True
+    )

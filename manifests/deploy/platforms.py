@@ -22,16 +22,18 @@ class Platform:
     llm_d: bool = True
     runtime_scheduler: bool = True  # a ServingRuntime has schedulerName
     scaling_behavior: bool = True  # an InferenceService has autoScaling.behavior
+    longest_guarded_name: int = 63  # of a service behind the proxy
     profile_version: str = "v1"  # of a HardwareProfile
 
 
-OLD_RHOAI: Object = {"llm_d": False, "runtime_scheduler": False, "scaling_behavior": False}
+SHORT_NAME = 36  # before OpenShift AI 3.5, KServe names a volume of its proxy after the service
+OLD_RHOAI: Object = {"runtime_scheduler": False, "scaling_behavior": False, "longest_guarded_name": SHORT_NAME}
 RELEASES = {
     platform.name: platform
     for platform in (
-        Platform("rhoai-2.25", OLD_MODE, has_proxy=True, profile_version="v1alpha1", **OLD_RHOAI),
-        Platform("rhoai-3.3", OLD_MODE, has_proxy=True, **OLD_RHOAI),
-        Platform("rhoai-3.4", NEW_MODE, has_proxy=True),
+        Platform("rhoai-2.25", OLD_MODE, has_proxy=True, llm_d=False, profile_version="v1alpha1", **OLD_RHOAI),
+        Platform("rhoai-3.3", OLD_MODE, has_proxy=True, llm_d=False, **OLD_RHOAI),
+        Platform("rhoai-3.4", NEW_MODE, has_proxy=True, longest_guarded_name=SHORT_NAME),
         Platform("rhoai-3.5", NEW_MODE, has_proxy=True),
         Platform("kserve-0.16", NEW_MODE, has_proxy=False, llm_d=False, runtime_scheduler=False),
         Platform("kserve-0.17", NEW_MODE, has_proxy=False),
@@ -41,7 +43,7 @@ RELEASES = {
     )
 }
 # llm-d is given to whoever asks for it, though it needs 3.4.
-ANY_RHOAI = Platform("OpenShift AI", OLD_MODE, has_proxy=True, runtime_scheduler=False, scaling_behavior=False)
+ANY_RHOAI = Platform("OpenShift AI", OLD_MODE, has_proxy=True, **OLD_RHOAI)
 
 
 def named(settings: Settings) -> Platform:
@@ -54,12 +56,14 @@ def detect() -> Platform:
     versions = kubectl("api-versions").split()
     if "serving.kserve.io/v1beta1" not in versions:
         raise Refused("This cluster has no KServe. Install it, or enable model serving in OpenShift AI.")
+    runtime_scheduler = _has_field("v1alpha1", "servingruntimes.spec.schedulerName")
     return Platform(
         "This cluster",
         OLD_MODE,
         has_proxy=any(version.startswith("datasciencecluster.opendatahub.io/") for version in versions),
         llm_d=_has_field("v1alpha2", "llminferenceservices.spec"),
-        runtime_scheduler=_has_field("v1alpha1", "servingruntimes.spec.schedulerName"),
+        runtime_scheduler=runtime_scheduler,
+        longest_guarded_name=63 if runtime_scheduler else SHORT_NAME,  # 3.4 looks like 3.5, so KServe has to tell
         scaling_behavior=_has_field("v1beta1", "inferenceservices.spec.predictor.autoScaling.behavior"),
         profile_version="v1" if "infrastructure.opendatahub.io/v1" in versions else "v1alpha1",
     )

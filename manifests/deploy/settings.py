@@ -13,7 +13,7 @@ WITH_LLM_D = {"llm-d", "api-key", "compile-cache"}
 WAIT_SECONDS = "5400"
 DNS_LABEL_LENGTH = 63
 
-IMAGE = r"\w[\w.:/@-]*"
+IMAGE = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?"
 SECRET = (r"[a-z0-9][a-z0-9.-]*", "a Secret's name")
 SIZE = (r"(?i)(?=.*[1-9])(\d+(?:\.\d+)?) ?([mgt])(i?)b?", "a size with its unit, such as 96Gi")
 COUNT = (r"[1-9]\d{0,3}", "a whole number, such as 2")
@@ -24,7 +24,7 @@ PATTERNS = {
     "DOWNLOAD_IMAGE": (IMAGE, "an image of KServe's storage initializer"),
     "DOWNLOAD_NO_PROXY": (r"[\w.,:/* \[\]-]+", "a list of hosts, with commas"),
     "DOWNLOAD_PROXY": (r"(?i)https?://\S+", "an address such as http://proxy.example.com:3128"),
-    "IMAGE": (IMAGE, "an image that the cluster can pull, such as quay.io/you/vllm-spyre:0.1.0"),
+    "IMAGE": (IMAGE, "an image that the cluster can pull, such as quay.io/you/vllm-spyre:0.1.0, in lower case"),
     "MEMORY": SIZE,
     "NAME": (r"[a-z]([-a-z0-9]{0,49}[a-z0-9])?", "up to 51 letters, digits and dashes, with a letter first"),
     "NAMESPACE": (r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name: up to 63 letters, digits and dashes"),
@@ -99,6 +99,8 @@ class Settings:
         scheme, separator, rest = self.get("STORAGE_URI", "").partition("://")
         if scheme.lower() in ("http", "https") and re.match(r"[^/]*@", rest):
             raise Refused("STORAGE_URI holds a password, which every manifest would show. Use s3:// or pvc://.")
+        if scheme.lower() == "https" and re.fullmatch(r"(?i)(huggingface\.co|hf\.co)/[^/]+/[^/]+(/|/tree/.*)?", rest):
+            raise Refused("STORAGE_URI is a model's web page. Write it as hf://org/model.")
         return scheme.lower() + separator + rest
 
     @property

@@ -124,9 +124,10 @@ def until_serving(namespace: Namespace, service: Object, seconds: int) -> tuple[
             raise Refused(f"{name} has been removed.")
         [service] = latest
         pods = _current(found["Pod"], service)
-        for pod in pods[:1]:
-            watch.show_log(pod)
-        if not (obstacle := _of_rollout(service, found)):
+        obstacle = _of_rollout(service, found)
+        if pods and (obstacle or watch.state):  # a pod that served all along has only an old start to show
+            watch.show_log(pods[0])
+        if not obstacle:
             return service, pods[0]
         watch.endure(obstacle)
 

@@ -121,7 +121,7 @@ class TestStopsWithTheCause:
 
     def test_no_node_with_cards(self, site):
         printed = self.refusal(site, CARDS=CARDS * 2)
-        assert "8 free ibm.com/spyre_pf" in printed and "Insufficient ibm.com/spyre_pf" in printed
+        assert "8 ibm.com/spyre_pf" in printed and "Insufficient ibm.com/spyre_pf" in printed
 
     def test_a_claim_that_is_missing(self, site):
         assert '"none" not found' in self.refusal(site, STORAGE_URI="pvc://none/model")

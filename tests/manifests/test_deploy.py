@@ -3,12 +3,14 @@
 import ast
 import random
 import shlex
+import subprocess
 import sys
 
 import pytest
 
 from manifests.deploy import Refused, flags, obstacles, platforms, storage
 from manifests.deploy.actions import unused
+from manifests.deploy.render.service import objects_of
 from manifests.deploy.render.workload import LABEL, OWNER, USES
 from manifests.deploy.settings import MANIFESTS, Settings
 
@@ -41,6 +43,13 @@ def test_a_size_is_read_as_it_was_meant(typed, size):
     [
         ("IMAGE", "", "Set IMAGE"),
         ("IMAGE", "a\nkind: Secret", "Set IMAGE"),
+        ("IMAGE", "https://quay.io/you/vllm:1", "Set IMAGE"),
+        ("IMAGE", "quay.io/You/VLLM:1", "lower case"),
+        ("STORAGE_URI", "https://huggingface.co/org/model", "hf://org/model"),
+        ("FLAGS", "--host 127.0.0.1", "Leave --host out"),
+        ("FLAGS", '--hf-overrides "{"hunter2": 1}"', "--hf-overrides is not valid JSON"),
+        ("FLAGS", "--hf-overrides={'a': 1}", "--hf-overrides is not valid JSON"),
+        ("FLAGS", '--hf-overrides {"a": 1', "--hf-overrides is not valid JSON"),
         ("NAMESPACE", "--all-namespaces", "Set NAMESPACE"),
         ("NAME", "3b", "a letter first"),
         ("NAME", "n" * 43, "Shorten NAME or NAMESPACE by 1"),
@@ -76,6 +85,24 @@ def test_a_wrong_setting_is_named_and_not_repeated(name, value, message):
         storage.from_settings(settings, "s3://bucket/model", "ours")
         settings.require_short_host_name()
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("image", ["vllm", "Registry.Corp:5000/a/b_c:V1.2-x", f"a.io/b:1@sha256:{'0' * 64}"])
+def test_an_image_is_taken_as_a_registry_names_it(image):
+    assert Settings({"IMAGE": image}).get("IMAGE") == image
+
+
+@pytest.mark.parametrize("release", ["", "rhoai-2.25", "rhoai-3.4"])
+def test_a_name_that_the_proxy_cannot_take_is_refused(release):
+    settings = Settings({"NAME": "n" * 37, "PLATFORM": release})
+    with pytest.raises(Refused, match="Shorten NAME to 36"):
+        objects_of(settings, platforms.named(settings), storage.Access("ours", {}))
+
+
+@pytest.mark.parametrize(("setting", "advice"), [("MODEL=org/model", "STORAGE_URI"), ("COMPONENT=keda", "COMPONENTS")])
+def test_a_near_miss_of_a_setting_is_not_ignored(setting, advice):
+    made = subprocess.run(["make", "manifests", setting], cwd=MANIFESTS.parent, capture_output=True, text=True)
+    assert made.returncode and f"Set {advice}" in made.stderr
 
 
 def test_flags_are_split_as_by_a_shell():

@@ -27,6 +27,8 @@ def objects_of(settings: Settings, platform: Platform, access: Access, initializ
     chosen = components(settings, platform)
     if "llm-d" not in chosen:
         settings.require_short_host_name()
+    if not chosen & {"llm-d", "api-key"} and len(settings.name) > platform.longest_guarded_name:
+        raise Refused(f"Shorten NAME to {platform.longest_guarded_name} characters, the most that this proxy takes.")
     objects = kustomize.example(settings, *chosen)
     workload = Workload.of(objects)
     words = customize(workload, settings, access, initializer)

@@ -15,7 +15,7 @@ from vllm.sampling_params import SamplingParams
 
 from vllm_spyre.adapter.inputs import allowance
 from vllm_spyre.adapter.shims import requests
-from vllm_spyre.adapter.startup.config import deployment_of
+from vllm_spyre.adapter.startup.config import KEY, deployment_of
 from vllm_spyre.core.counters import Counters
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.scheduling.features import Feature
@@ -33,7 +33,7 @@ _counters = lru_cache(maxsize=1)(Counters)
 def configure(config: VllmConfig) -> None:
     """vLLM's hooks for a request are given no config."""
     global _max_model_len, _vocab_size, _deployment
-    _deployment = deployment_of(config)
+    _deployment = deployment_of(config) if KEY in config.additional_config else None  # a render server has none
     model = config.model_config
     _max_model_len, _vocab_size = model.max_model_len, model.get_vocab_size()
     if model.multimodal_config is not None:
@@ -74,7 +74,8 @@ def validate(inputs: EngineInput, params: SamplingParams | PoolingParams) -> Non
 
 
 def _check_scoring() -> None:
-    assert _deployment is not None
+    if _deployment is None:
+        return
     feature = Feature.PROMPT_LOGPROBS
     if feature not in _deployment.settings.features():
         _refuse("prompt_logprobs", f"and echo with logprobs are turned off on this server ({feature.setting})")

@@ -121,8 +121,6 @@ class Intake:
             )
         self._uploads.hold(own, max(length, memory))
 
-        if path == "/scale_elastic_ep":
-            raise BadRequest("Expert parallelism is not supported.")
         removed.translate(body, path)
         own.choices = bodies.choices(body)
         own.sequences = own.choices * bodies.prompts(body)
@@ -136,6 +134,8 @@ class Intake:
             )
         bodies.check_fields(body, path, own.sequences)
 
+        if path == "/scale_elastic_ep":
+            raise BadRequest("Expert parallelism is not supported.")
         renderer = request.app.state.online_renderer.renderer
         if path == "/generative_scoring" and size.text > SCORING_TEXT:
             raise BadRequest(f"query and items may have {SCORING_TEXT} bytes of text in all.")
