@@ -169,12 +169,20 @@ class TestOpenShiftAI:
         site.make("undeploy", NAME="connected")
         assert site.names("secrets") == {"Secret/store"}
 
-    def test_a_failed_condition(self, site):
-        """KServe names a volume of the proxy after the service."""
-        printed = site.echo("n" * 40, check=False)
-        assert "KServe reports PredictorReady: ReconcileFailed" in printed and "no more than 63" in printed
+    def test_a_name_that_is_too_long_for_the_proxy(self, site):
+        assert "Shorten NAME to 36" in site.echo("n" * 37, check=False)
+        assert api.get("v1", "Namespace", name=site.name) is None
 
     def test_the_dashboard(self, site):
         site.create()
         assert "cannot name a scheduler" in site.make("deploy-dashboard")
         assert site.names("templates,hardwareprofiles") == {"Template/vllm-spyre", "HardwareProfile/ibm-spyre"}
+
+
+class TestNewerOpenShiftAI:
+    release = "rhoai-3.4"
+
+    def test_a_failed_condition(self, site):
+        """KServe names a volume of the proxy after the service, and this release cannot be told from the next."""
+        printed = site.echo("n" * 40, check=False)
+        assert "KServe reports PredictorReady: ReconcileFailed" in printed and "Shorten NAME" in printed
