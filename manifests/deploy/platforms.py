@@ -56,14 +56,15 @@ def detect() -> Platform:
     versions = kubectl("api-versions").split()
     if "serving.kserve.io/v1beta1" not in versions:
         raise Refused("This cluster has no KServe. Install it, or enable model serving in OpenShift AI.")
+    has_proxy = any(version.startswith("datasciencecluster.opendatahub.io/") for version in versions)
     runtime_scheduler = _has_field("v1alpha1", "servingruntimes.spec.schedulerName")
     return Platform(
         "This cluster",
         OLD_MODE,
-        has_proxy=any(version.startswith("datasciencecluster.opendatahub.io/") for version in versions),
+        has_proxy=has_proxy,
         llm_d=_has_field("v1alpha2", "llminferenceservices.spec"),
         runtime_scheduler=runtime_scheduler,
-        longest_guarded_name=63 if runtime_scheduler else SHORT_NAME,  # 3.4 looks like 3.5, so KServe has to tell
+        longest_guarded_name=SHORT_NAME if has_proxy and not runtime_scheduler else 63,  # 3.4 looks like 3.5
         scaling_behavior=_has_field("v1beta1", "inferenceservices.spec.predictor.autoScaling.behavior"),
         profile_version="v1" if "infrastructure.opendatahub.io/v1" in versions else "v1alpha1",
     )

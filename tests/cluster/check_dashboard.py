@@ -35,7 +35,7 @@ PODS = [
     ("other", "chat", "chat-2", "decoder"),
 ]
 CHAT, EMBEDDER, REPLICAS = ("team", "chat"), ("team", "chat-embedder"), ("other", "chat")
-SEATS, CLIENTS, CHUNK, BLOCK, BLOCKS = 4, 7, 128, 64, 65
+PLACES, CLIENTS, CHUNK, BLOCK, BLOCKS = 4, 7, 128, 64, 65
 SHARED_PROMPT, LONGEST_PROMPT, REPLY = 128, 300, 32
 # rate() stretches its samples to the ends of its range, by up to a scrape at each.
 RATE_ERROR = 0.1
@@ -62,7 +62,7 @@ def servers(work):
         model = checkpoints.build(name, work / name, small=True)
         env = environment(card=True, CARD_LOG=str(work / f"{name}.card"), CARD_TIME_SCALE="1")
         env["VLLM_SPYRE_SPECULATION"] = "0"  # clients cannot count the slots that drafts read
-        flags = (f"--served-model-name={MODEL}", "--max-model-len=512", f"--max-num-seqs={SEATS}", *flags)
+        flags = (f"--served-model-name={MODEL}", "--max-model-len=512", f"--max-num-seqs={PLACES}", *flags)
         return serve(model, work / f"{name}.log", *flags, env=env)
 
     (work / "roberta").mkdir()
@@ -299,14 +299,14 @@ def test_time_to_first_token_is_the_clients(load):
 def test_the_queue_holds_the_clients_that_have_no_seat(load):
     for service, replicas in {CHAT: 1, EMBEDDER: 0, REPLICAS: 2}.items():
         shown = load.panel("Queue", service)
-        assert max(shown["running"]) == SEATS * replicas
-        assert (CLIENTS - SEATS) * replicas <= max(shown["waiting"]) <= CLIENTS * replicas
+        assert max(shown["running"]) == PLACES * replicas
+        assert (CLIENTS - PLACES) * replicas <= max(shown["waiting"]) <= CLIENTS * replicas
         assert shown["running"][-1] == shown["waiting"][-1] == 0
 
 
 def test_the_cache_holds_the_running_requests(load):
     [points] = load.panel("KV cache use").values()
-    fewest, most = SHARED_PROMPT // BLOCK + SEATS, SEATS * math.ceil((LONGEST_PROMPT + REPLY) / BLOCK)
+    fewest, most = SHARED_PROMPT // BLOCK + PLACES, PLACES * math.ceil((LONGEST_PROMPT + REPLY) / BLOCK)
     assert fewest / BLOCKS <= max(points) <= most / BLOCKS
     assert points[-1] == 0
 
