@@ -37,7 +37,7 @@ class TestSeveralServices:
         assert "autoScaling" not in site.get("isvc", "first")[0]["spec"]["predictor"]
         assert "compiled" not in json.dumps(site.pod("first")["spec"])
 
-        assert "stays: second" in site.make("undeploy", NAME="first")
+        assert "all that they use: second" in site.make("undeploy", NAME="first")
         left = {"InferenceService/second", "ServingRuntime/vllm-spyre-second", "Service/second-predictor"}
         eventually(
             lambda: site.names(EVERYTHING) == left | {"Secret/vllm-spyre-api-key", "Secret/vllm-spyre-second-download"}
