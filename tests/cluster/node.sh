@@ -74,6 +74,8 @@ volumePluginDir: /run/volume-plugins
 # The rest keeps it from managing the machine.
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
+# With no cgroup for a pod, kubelet 1.34 now and then panics over a resize that nobody asked for.
+featureGates: {InPlacePodVerticalScaling: false}
 enforceNodeAllocatable: []
 evictionHard: {memory.available: 100Mi}
 failSwapOn: false
