@@ -35,10 +35,8 @@ class SpyreScheduler(SteeredScheduler):
         settings = self.deployment.settings
         features = settings.features() - self.counters.failed_features()
         self.planner = Planner(self.limits, features, settings.cp_interleave_steps)
-        if not self.planner.preemption:
-            prefixes.cache_prompts_only(self.kv_cache_manager)
-        if not self.planner.switching:
-            prefixes.cache_finished_prefills_only(self.kv_cache_manager)
+        if not (self.planner.preemption and self.planner.switching):
+            prefixes.restrict(self.kv_cache_manager, replies=self.planner.preemption, half_done=self.planner.switching)
         for timing in self.counters.self_test_timings():
             self._observe(timing)
         self.speculation = self.deployment.speculation if Feature.SPECULATION in features else None

@@ -37,22 +37,17 @@ def estimate(manager: KVCacheManager, request: Request) -> tuple[int, int]:
     return cached * BLOCK, held * BLOCK
 
 
-def cache_prompts_only(manager: KVCacheManager) -> None:
-    """A hit on a reply has a prefill read what decode steps wrote, just as a preemption does."""
+def restrict(manager: KVCacheManager, replies: bool, half_done: bool) -> None:
+    """Keep out of the cache what a card cannot read back.
+
+    A hit on a reply has a prefill read what decode steps wrote, just as a preemption does. A half-done prompt that was
+    preempted or aborted would come back by a hit, and that is a switch.
+    """
     cache_blocks = manager.coordinator.cache_blocks
 
-    def up_to_the_reply(request: Request, num_computed_tokens: int) -> None:
-        cache_blocks(request, min(num_computed_tokens, request.num_prompt_tokens))
+    def restricted(request: Request, num_computed_tokens: int) -> None:
+        if not half_done and num_computed_tokens < request.num_tokens:
+            return
+        cache_blocks(request, num_computed_tokens if replies else min(num_computed_tokens, request.num_prompt_tokens))
 
-    manager.coordinator.cache_blocks = up_to_the_reply
-
-
-def cache_finished_prefills_only(manager: KVCacheManager) -> None:
-    """A half-done prompt that was preempted or aborted would come back by a hit, and that is a switch."""
-    cache_blocks = manager.coordinator.cache_blocks
-
-    def once_finished(request: Request, num_computed_tokens: int) -> None:
-        if num_computed_tokens >= request.num_tokens:
-            cache_blocks(request, num_computed_tokens)
-
-    manager.coordinator.cache_blocks = once_finished
+    manager.coordinator.cache_blocks = restricted
