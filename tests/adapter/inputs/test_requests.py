@@ -182,3 +182,13 @@ def test_the_safe_defaults_hold(vision):
     model = vision.llm_engine.vllm_config.model_config
     assert model.allowed_media_domains == [NO_DOMAIN]
     assert not model.trust_remote_code and not is_usage_stats_enabled()
+
+
+def test_each_of_two_engines_in_a_process_checks_requests_by_its_own_model_and_settings(tiny):
+    unscored = {"VLLM_SPYRE_PROMPT_LOGPROBS": "0"}
+    with cpu_engine(tiny("granite4"), **SMALL) as large, cpu_engine(tiny("llama"), unscored, **SMALL) as small:
+        assert len(replies(large, [[5, 100000]], prompt_logprobs=1)[0]) == 4
+        with pytest.raises(VLLMValidationError, match="out of vocabulary"):
+            replies(small, [[5, 100000]])
+        with pytest.raises(VLLMValidationError, match="VLLM_SPYRE_PROMPT_LOGPROBS"):
+            replies(small, [[5, 6]], prompt_logprobs=1)

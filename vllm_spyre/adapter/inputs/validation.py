@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import NoReturn
 
@@ -15,7 +16,7 @@ from vllm.sampling_params import SamplingParams
 
 from vllm_spyre.adapter.inputs import allowance
 from vllm_spyre.adapter.shims import requests
-from vllm_spyre.adapter.startup.config import KEY, deployment_of
+from vllm_spyre.adapter.startup.config import deployment_of
 from vllm_spyre.core.counters import Counters
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.scheduling.features import Feature
@@ -25,17 +26,15 @@ MAX_BAD_WORDS_CHARS = 16384  # in all; they are tokenized on the event loop
 MAX_IMAGES = 16
 IMAGE_LIMITS = {"VLLM_MAX_IMAGE_PIXELS": 20_000_000, "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 4 * 25_000_000}
 
-_max_model_len = _vocab_size = sys.maxsize
-_deployment: Deployment | None = None
+engine_config = ContextVar[VllmConfig]("engine_config")  # of the engine whose request is being checked
+_max_model_len = sys.maxsize  # of a server's one engine
 _counters = lru_cache(maxsize=1)(Counters)
 
 
 def configure(config: VllmConfig) -> None:
-    """vLLM's hooks for a request are given no config."""
-    global _max_model_len, _vocab_size, _deployment
-    _deployment = deployment_of(config) if KEY in config.additional_config else None  # a render server has none
+    global _max_model_len
     model = config.model_config
-    _max_model_len, _vocab_size = model.max_model_len, model.get_vocab_size()
+    _max_model_len = model.max_model_len
     if model.multimodal_config is not None:
         _limit_images(model.multimodal_config)
     if requests.SERVER_MODULE in sys.modules:
@@ -57,9 +56,11 @@ def room_for_reply(prompt_len: int) -> int:
 
 
 def validate(inputs: EngineInput, params: SamplingParams | PoolingParams) -> None:
+    config = engine_config.get()
+    model = config.model_config
     prompt = inputs.get("prompt_token_ids") or ()
     # vLLM lets a vision model's prompt have any id that the tokenizer knows. Ours embed them all.
-    if (largest := max(prompt, default=0)) >= _vocab_size:
+    if (largest := max(prompt, default=0)) >= model.get_vocab_size():
         raise VLLMValidationError(f"Token id {largest} is out of vocabulary.", parameter="prompt")
     if own := allowance.current.get():
         own.sign(params)
@@ -67,19 +68,17 @@ def validate(inputs: EngineInput, params: SamplingParams | PoolingParams) -> Non
         return
     _check_sampling_params(params)
     if own:
-        own.fit_logprobs(params, len(prompt), _max_model_len)
+        own.fit_logprobs(params, len(prompt), model.max_model_len)
     if params.prompt_logprobs is not None:
-        _check_scoring()
+        _check_scoring(deployment_of(config))
         params.skip_reading_prefix_cache = True  # the cache holds no logits
 
 
-def _check_scoring() -> None:
-    if _deployment is None:
-        return
+def _check_scoring(deployment: Deployment) -> None:
     feature = Feature.PROMPT_LOGPROBS
-    if feature not in _deployment.settings.features():
+    if feature not in deployment.settings.features():
         _refuse("prompt_logprobs", f"and echo with logprobs are turned off on this server ({feature.setting})")
-    if feature in _counters(_deployment.counters).failed_features():
+    if feature in _counters(deployment.counters).failed_features():
         _refuse("prompt_logprobs", "and echo with logprobs are turned off, since this card failed their self-test")
 
 

@@ -3,9 +3,10 @@
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from importlib import import_module
 from importlib.resources import files
+from typing import Any
 
 from packaging.version import Version
 
@@ -31,6 +32,16 @@ def shim(
         return patch
 
     return register
+
+
+def around(owner: Any, name: str) -> Callable[[Callable], None]:
+    """Replace `owner.name` with a function that takes the original as its first argument."""
+
+    def install(replacement: Callable) -> None:
+        upstream = getattr(owner, name)
+        setattr(owner, name, wraps(upstream)(lambda *args, **kwargs: replacement(upstream, *args, **kwargs)))
+
+    return install
 
 
 def vllm_source(path: str) -> str:

@@ -1,9 +1,9 @@
 """A patch to the queues between the engine and its ranks."""
 
-from functools import wraps
+from collections.abc import Callable
 from typing import Any
 
-from vllm_spyre.adapter.shims import shim, vllm_source
+from vllm_spyre.adapter.shims import around, shim, vllm_source
 from vllm_spyre.core.startup.checks import RING_SLOT_BYTES, RING_SLOTS
 
 
@@ -15,10 +15,6 @@ def keep_the_rings_small() -> None:
     """
     from vllm.distributed.device_communicators.shm_broadcast import ShmRingBuffer
 
-    upstream = ShmRingBuffer.__init__
-
-    @wraps(upstream)
-    def init(self: ShmRingBuffer, n_reader: int, max_chunk_bytes: int, max_chunks: int, *args: Any) -> None:
+    @around(ShmRingBuffer, "__init__")
+    def init(upstream: Callable, self: Any, n_reader: int, max_chunk_bytes: int, max_chunks: int, *args: Any) -> None:
         upstream(self, n_reader, min(max_chunk_bytes, RING_SLOT_BYTES), min(max_chunks, RING_SLOTS), *args)
-
-    ShmRingBuffer.__init__ = init

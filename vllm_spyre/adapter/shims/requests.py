@@ -4,25 +4,15 @@ import asyncio
 import sys
 from collections.abc import Callable
 from contextvars import copy_context
-from functools import cache, wraps
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 from vllm_spyre.adapter.inputs import allowance
-from vllm_spyre.adapter.shims import shim, vllm_source
+from vllm_spyre.adapter.shims import around, shim, vllm_source
 
 SERVER_MODULE = "vllm.entrypoints.launchers.app"
-
-
-def _around(owner: Any, name: str) -> Callable[[Callable], None]:
-    """Replace `owner.name` with a function that takes the original as its first argument."""
-
-    def install(replacement: Callable) -> None:
-        upstream = getattr(owner, name)
-        setattr(owner, name, wraps(upstream)(lambda *args, **kwargs: replacement(upstream, *args, **kwargs)))
-
-    return install
 
 
 @shim(condition=lambda: 'tokenizer(prompt["prompt"], **kwargs)' in vllm_source("renderers/hf.py"))
@@ -32,7 +22,7 @@ def tokenize_excerpts() -> None:
 
     from vllm_spyre.adapter.inputs import tokenizing
 
-    _around(BaseRenderer, "_tokenize_text_prompt")(tokenizing.tokenize_excerpt)
+    around(BaseRenderer, "_tokenize_text_prompt")(tokenizing.tokenize_excerpt)
 
 
 @shim(condition=lambda: "text_pair=prompt_2" in vllm_source("entrypoints/pooling/scoring/io_processor.py"))
@@ -42,13 +32,13 @@ def bound_scoring() -> None:
 
     from vllm_spyre.adapter.inputs import tokenizing
 
-    @_around(io_processor.CrossEncoderIOProcessor, "__init__")
+    @around(io_processor.CrossEncoderIOProcessor, "__init__")
     def init(upstream: Callable, self: Any, *args: Any, **kwargs: Any) -> None:
         upstream(self, *args, **kwargs)
         if self.tokenizer.is_fast:  # vLLM has made a class for this one tokenizer
-            _around(type(self.tokenizer), "__call__")(tokenizing.encode_pair)
+            around(type(self.tokenizer), "__call__")(tokenizing.encode_pair)
 
-    @_around(io_processor, "truncate_text_to_tokens")
+    @around(io_processor, "truncate_text_to_tokens")
     def truncate(upstream: Callable, text: str, tokenizer: Any, max_tokens: int) -> str:
         return upstream(text[tokenizing.excerpt(tokenizer, text, max_tokens)], tokenizer, max_tokens)
 
@@ -60,11 +50,27 @@ def bound_structured_outputs() -> None:
 
     from vllm_spyre.adapter.inputs import structured
 
-    @_around(SamplingParams, "_validate_structured_outputs")
+    @around(SamplingParams, "_validate_structured_outputs")
     def validate(upstream: Callable, self: SamplingParams, model: Any, config: Any, tokenizer: Any) -> None:
         if self.structured_outputs is not None and config is not None:
             config = structured.bounded_config(self.structured_outputs, config)
         upstream(self, model, config, tokenizer)
+
+
+@shim(condition=lambda: "validate_request(engine_input, params)" in vllm_source("v1/engine/input_processor.py"))
+def name_the_engine() -> None:
+    """The platform's check is not told which engine a request is for, and one process may hold several `LLM`s."""
+    from vllm.v1.engine.input_processor import InputProcessor
+
+    @around(InputProcessor, "process_inputs")
+    def process_inputs(upstream: Callable, self: InputProcessor, *args: Any, **kwargs: Any) -> Any:
+        from vllm_spyre.adapter.inputs import validation
+
+        token = validation.engine_config.set(self.vllm_config)
+        try:
+            return upstream(self, *args, **kwargs)
+        finally:
+            validation.engine_config.reset(token)
 
 
 @shim(condition=lambda: "resumable" not in vllm_source("platforms/interface.py"))
@@ -100,7 +106,7 @@ def check_every_route() -> None:
         _fail_fast(self.core_schema)
         self.validator = SchemaValidator(self.core_schema, _use_prebuilt=False)
 
-    @_around(sys.modules[SERVER_MODULE], "register_api_routers")
+    @around(sys.modules[SERVER_MODULE], "register_api_routers")
     def register(upstream: Callable, args: Any, app: Any, *rest: Any, **kwargs: Any) -> None:
         app.router.dependencies.append(Depends(intake.check_body))
         with mock.patch.object(TypeAdapter, "__init__", init_failing_fast):  # each route makes its own
@@ -127,7 +133,7 @@ def count_a_request_as_one() -> None:
     """vLLM tokenizes all of a request's prompts, in threads, with a limit on each and none on their sum."""
     from vllm.renderers import TokenizeParams, base
 
-    @_around(base._SwappableExecutor, "submit")
+    @around(base._SwappableExecutor, "submit")
     def submit(upstream: Callable, self: Any, job: Callable, /, *args: Any, **kwargs: Any) -> Any:
         def within_allowance() -> Any:
             if own := allowance.current.get():
@@ -136,7 +142,7 @@ def count_a_request_as_one() -> None:
 
         return upstream(self, copy_context().run, within_allowance)
 
-    @_around(TokenizeParams, "apply_post_tokenization")
+    @around(TokenizeParams, "apply_post_tokenization")
     def count(upstream: Callable, *args: Any, **kwargs: Any) -> Any:
         prompt = upstream(*args, **kwargs)
         if own := allowance.current.get():
@@ -150,7 +156,7 @@ def share_the_event_loop() -> None:
     from vllm.entrypoints.pooling.base.serving import PoolingBaseServing
     from vllm.v1.engine.async_llm import AsyncLLM
 
-    @_around(AsyncLLM, "add_request")
+    @around(AsyncLLM, "add_request")
     async def add_request(upstream: Callable, *args: Any, **kwargs: Any) -> Any:
         own = allowance.current.get()
         if own and own.sequences > own.choices:
@@ -158,7 +164,7 @@ def share_the_event_loop() -> None:
                 await asyncio.sleep(0)
         return await upstream(*args, **kwargs)
 
-    @_around(PoolingBaseServing, "_preprocessing")
+    @around(PoolingBaseServing, "_preprocessing")
     async def preprocess(upstream: Callable, self: Any, processor: Any, context: Any) -> None:
         if any(getattr(context.request, name, 0) for name in ("max_tokens_per_doc", "max_tokens_per_query")):
             inputs = await asyncio.to_thread(processor.get_request_factory_online, context)
