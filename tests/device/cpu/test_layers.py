@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from vllm_spyre.device.cpu import layers
+from vllm_spyre.device.cpu.layers import products
+from vllm_spyre.device.cpu.layers.linear import linear
 
 FP32, BF16 = torch.float32, torch.bfloat16
 PATHS = [
@@ -27,27 +28,27 @@ def stored(outputs, inputs=96, bias=True, fp8=False):
 
 
 def test_each_kernel_is_tested():
-    assert {name for name, _ in PATHS} == layers.KERNELS.keys()
+    assert {name for name, _ in PATHS} == products.KERNELS.keys()
 
 
 @pytest.mark.parametrize(("bias", "fp8"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize(("name", "dtype"), PATHS)
 def test_a_kernel_gives_the_product(name, dtype, bias, fp8, monkeypatch):
-    if not layers.KERNELS[name].takes(torch.ones(1, 1, dtype=dtype)):
+    if not products.KERNELS[name].takes(torch.ones(1, 1, dtype=dtype)):
         pytest.skip("this processor cannot run it")
-    monkeypatch.setattr(layers, "KERNELS", {name: layers.KERNELS[name]})
-    monkeypatch.setattr(layers, "WIDENED_VALUES", 96 * 20)
+    monkeypatch.setattr(products, "KERNELS", {name: products.KERNELS[name]})
+    monkeypatch.setattr(products, "WIDENED_VALUES", 96 * 20)
     torch.manual_seed(0)
     parts, weights = zip(stored(50, bias=bias, fp8=fp8), stored(17, bias=bias))
     shift = torch.cat([part.bias for part in parts]).double() if bias else 0
-    linear = layers.Linear(dtype, *parts)
+    product = linear(dtype, *parts)
     for shape in [(1, 96), (1, 3, 96), (1, 37, 96)]:
         x = torch.randn(shape).to(dtype)
-        found, step = linear(x), 1e-5 if dtype == FP32 else 2**-7
+        found, step = product(x), 1e-5 if dtype == FP32 else 2**-7
         assert found.dtype == dtype
         torch.testing.assert_close(found.double(), x.double() @ torch.cat(weights).T + shift, rtol=step, atol=step)
 
 
 @pytest.mark.parametrize("value", [1e5, 0.1234567])
 def test_fbgemm_takes_no_weight_that_16_bits_would_change(value):
-    assert not layers.KERNELS["fbgemm"].takes(torch.full((2, 2), value))
+    assert not products.KERNELS["fbgemm"].takes(torch.full((2, 2), value))

@@ -1,7 +1,7 @@
-"""A decoder on the CPU: the model of ibm-fms, with our attention and with its layers fused and packed."""
+"""A decoder on the CPU: the weights of ibm-fms's model, packed, and run by our own layers."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import torch
 from transformers import PreTrainedConfig
@@ -10,39 +10,43 @@ from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.scheduling.geometry import Span
 from vllm_spyre.core.scheduling.limits import Limits
 from vllm_spyre.device.backend import Decoder, Heartbeat
-from vllm_spyre.device.cpu import attention, layers
+from vllm_spyre.device.cpu.layers import attention, norms, rope
+from vllm_spyre.device.cpu.layers.block import Block
+from vllm_spyre.device.cpu.layers.linear import linear
 from vllm_spyre.device.cpu.loader import CpuLoader
-from vllm_spyre.device.cpu.rope import Rotary
 from vllm_spyre.device.cpu.threads import Threads
 from vllm_spyre.device.models.image_embeds import Embed
 
 
 class CpuDecoder(Decoder):
     def __init__(self, deployment: Deployment, config: PreTrainedConfig, limits: Limits, heartbeat: Heartbeat) -> None:
-        model = self.model = CpuLoader(deployment, config).load()
-        dtype = getattr(torch, deployment.dtype)
         self._heartbeat = heartbeat
         self._threads = Threads(adapt=deployment.settings.update_thread_config)
-        body = model.base_model
-        first = body.layers[0].attn
-        self._heads = (first.nheads, first.kvheads, first.emb_kq_per_head)
-        self._rotary = None
-        if first.position_encoder:
-            self._rotary = Rotary(config.get_text_config(), first.emb_kq_per_head, limits.max_model_len)
-        self._cache = [attention.empty_cache(limits.blocks, *self._heads[1:], dtype) for _ in body.layers]
-        self._head = layers.Linear(dtype, model.head)
+        dtype = self._dtype = getattr(torch, deployment.dtype)
+        model = CpuLoader(deployment, config).load()
+        body, pack = model.base_model, partial(linear, dtype)
+
+        self._blocks = []
+        while body.layers:  # each stored layer is freed once it is packed
+            self._threads.adapt()
+            self._blocks.append(Block(body.layers.pop(0), pack, dtype, limits.blocks, deployment.ranks))
+        first = self._blocks[0]
+        self._heads = first.heads
+        self._factors = rope.Factors(
+            config.get_text_config(), first.heads, first.scale, limits.max_model_len, first.rotary
+        )
+
+        self._embedding = body.embedding  # it stays as narrow as it was stored
+        self._embedding.register_forward_hook(lambda _module, _ids, rows: rows.to(dtype))
+        self._position_embedding = getattr(body, "position_embedding", None)
+        self._embedding_multiplier = getattr(model.config, "embedding_multiplier", 1)
+        self._norm = norms.of_module(dtype, body.dec_norm)
+        self._head = pack(model.head)
         self._logits_divisor = getattr(model.config, "logits_scaling", 1)
-        del model.head
-        for name in ("embedding", "position_embedding"):  # the tables stay as narrow as they were stored
-            if table := getattr(body, name, None):
-                table.register_forward_hook(lambda _module, _ids, rows: rows.to(dtype))
-        body.dec_norm = _norm(dtype, body.dec_norm)
-        for block in body.layers:
-            self._fuse(block, dtype)
 
     @property
     def embedding(self) -> torch.nn.Module:
-        return self.model.base_model.embedding
+        return self._embedding
 
     def warm_up(self, embed: Embed | None) -> None:
         """Kernels are generated at their first use."""
@@ -51,7 +55,6 @@ class CpuDecoder(Decoder):
 
     @torch.inference_mode()
     def run(self, spans: Sequence[Span], embed: Embed | None) -> torch.Tensor:
-        self._threads.adapt()
         tokens: list[int] = []
         places: list[int] = []
         wanted: list[int] = []
@@ -59,37 +62,29 @@ class CpuDecoder(Decoder):
             tokens += span.tokens[span.start : span.end]
             places += range(span.start, span.end)
             wanted += range(len(tokens) - span.logits, len(tokens))
-        inputs, positions = torch.tensor([tokens]), torch.tensor([places])
-        if self._rotary:
-            self._rotary.seek(positions)
-        step = attention.Step(spans, *self._heads, self._heartbeat)
-        inputs = embed(inputs, len(tokens)) if embed else inputs
-        hidden, _ = self.model.base_model(
-            inputs,
-            position_ids=positions,
-            past_key_value_states=self._cache,
-            use_cache=True,
-            attn_name=attention.NAME,
-            step=step,
-        )
+        positions = torch.tensor(places)
+        hidden = self._embed(tokens, positions, embed)
+        step = attention.Step(spans, self._heads, self._factors.at(positions), self._dtype)
+
+        *blocks, last = self._blocks
+        for block in blocks:
+            self._heartbeat()  # a chunk of a large model can take minutes, and is not a frozen engine
+            self._threads.adapt()
+            block.store(hidden, step)
+            block.update(hidden, block.attend(step))
+
+        # Past the last layer's keys and values, only the tokens that need logits matter.
+        last.store(hidden, step)
         if not wanted:
             return torch.empty(0, 0)
-        logits = self._head(hidden[0, wanted]).float()
+        hidden = hidden[wanted]
+        last.update(hidden, last.attend(step)[wanted])
+        logits = self._head(self._norm(hidden)).float()
         return logits if self._logits_divisor == 1 else logits.div_(self._logits_divisor)
 
-    def _fuse(self, block: Any, dtype: torch.dtype) -> None:
-        block.ln, block.ff_ln = _norm(dtype, block.ln), _norm(dtype, block.ff_ln)
-        block.attn.position_encoder = self._rotary
-        block.attn.in_proj = layers.Projections(dtype, block.attn.in_proj)
-        block.attn.dense = layers.Linear(dtype, block.attn.dense)
-        feed = block.ff_sub_layer
-        if hasattr(feed, "wg"):
-            feed.wg1_fused, feed.fused = layers.Linear(dtype, feed.wg, feed.w1), True
-            del feed.wg, feed.w1
-        else:
-            feed.w1 = layers.Linear(dtype, feed.w1)
-        feed.w2 = layers.Linear(dtype, feed.w2)
-
-
-def _norm(dtype: torch.dtype, norm: Any) -> torch.nn.Module:
-    return norm.to(dtype) if isinstance(norm, torch.nn.LayerNorm) else layers.RmsNorm(dtype, norm)
+    def _embed(self, tokens: list[int], positions: torch.Tensor, embed: Embed | None) -> torch.Tensor:
+        ids = torch.tensor([tokens])
+        hidden = (embed(ids, len(tokens)) if embed else self._embedding(ids))[0] * self._embedding_multiplier
+        if self._position_embedding:
+            hidden += self._position_embedding(positions)
+        return hidden

@@ -11,7 +11,7 @@ from transformers import AttentionInterface, PreTrainedConfig
 
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.device.backend import Encoder, Heartbeat
-from vllm_spyre.device.cpu import layers
+from vllm_spyre.device.cpu.layers.linear import linear
 from vllm_spyre.device.cpu.threads import Threads
 from vllm_spyre.device.models import encoder
 from vllm_spyre.device.models.encoder import Text
@@ -25,7 +25,9 @@ class CpuEncoder(Encoder):
         self.model, self.classify = encoder.load(deployment, config, dtype, PACKED)
         for name, part in list(self.model.named_modules()):
             if isinstance(part, torch.nn.Linear):
-                self.model.set_submodule(name, layers.Linear(dtype, part))
+                packed = torch.nn.Module()
+                packed.forward = linear(dtype, part)
+                self.model.set_submodule(name, packed)
         self._inputs = encoder.Inputs(config)
         self._heartbeat = heartbeat
         self._threads = Threads(adapt=deployment.settings.update_thread_config)

@@ -1,4 +1,4 @@
-"""Layers for the CPU that take few operations each, on weights packed once for the processor's matrix kernels."""
+"""Matrix products in floating point, on weights packed once for the best kernel that this processor has."""
 
 import warnings
 from collections.abc import Callable
@@ -12,29 +12,6 @@ from vllm_spyre.device.processor import has_bf16_kernels
 
 Product = Callable[[torch.Tensor], torch.Tensor]
 FEW_ROWS, WIDENED_VALUES = 3, 1 << 18
-
-
-class Linear(nn.Module):
-    """One product in place of several layers that read the same input."""
-
-    def __init__(self, dtype: torch.dtype, *parts: Any) -> None:
-        super().__init__()
-        self.sizes = [len(part.weight) for part in parts]
-        weight = torch.cat([part.weight.to(dtype) for part in parts]) if parts[1:] else parts[0].weight.to(dtype)
-        bias = None if getattr(parts[0], "bias", None) is None else torch.cat([part.bias.to(dtype) for part in parts])
-        if not any(hasattr(part, "weight_scale") for part in parts):
-            self.forward = _product(weight, bias)
-            return
-
-        # A CPU has no FP8 arithmetic. The values widen exactly, and their scales apply to the result in fp32.
-        scale = torch.cat([_scales(part) for part in parts])
-        product, shift = _product(weight, None), torch.zeros(()) if bias is None else bias.float()
-        self.forward = lambda x: torch.addcmul(shift, product(x), scale).to(dtype)
-
-
-def _scales(layer: Any) -> torch.Tensor:
-    """One for each output. A checkpoint may leave any layer unquantized."""
-    return layer.weight_scale.float().flatten() if hasattr(layer, "weight_scale") else torch.ones(len(layer.weight))
 
 
 class Kernel(NamedTuple):
@@ -86,7 +63,7 @@ KERNELS = {  # fastest first
 }
 
 
-def _product(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
+def pack(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
     return next(kernel for kernel in KERNELS.values() if kernel.takes(weight)).pack(weight, bias)
 
 
@@ -95,32 +72,3 @@ def _is_narrow(weight: torch.Tensor) -> bool:
     return all(bool((rows.half().float() - rows).abs_().max() <= 2**-25) for rows in weight.split(256))
 
 
-class RmsNorm(nn.Module):
-    def __init__(self, dtype: torch.dtype, norm: Any) -> None:
-        super().__init__()
-        size = len(norm.weight)
-        weight, floor = norm.weight.float() * size**0.5, torch.tensor((norm.eps * size) ** 0.5)
-
-        def forward(x: torch.Tensor) -> torch.Tensor:
-            length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
-            return (x / length.hypot_(floor)).mul_(weight).to(dtype)
-
-        self.forward = forward
-
-
-class Projections(nn.Module):
-    """Queries, keys and values."""
-
-    def __init__(self, dtype: torch.dtype, unfused: Any) -> None:
-        super().__init__()
-        linear = Linear(dtype, unfused.query, unfused.key, unfused.value)
-        product, sizes, size = linear.forward, linear.sizes, unfused.head_dim
-        norms = [RmsNorm(dtype, unfused.q_norm), RmsNorm(dtype, unfused.k_norm)] if unfused.apply_norm_per_head else []
-
-        def forward(x: torch.Tensor, *_: Any) -> list[torch.Tensor]:
-            parts = list(product(x).split_with_sizes(sizes, -1))
-            for index, norm in enumerate(norms):
-                parts[index] = norm.forward(parts[index].unflatten(-1, (-1, size)))
-            return parts
-
-        self.forward = forward
