@@ -64,8 +64,8 @@ class Engine:
             job.done = 0
             self.queue.add(job, job.share, job.turn, first=True)
         plan = self.planner.plan(*self._state(), 9999, self.now, lambda _: [1.0] * self.drafts)
-        assert plan.prompt or plan.rows
-        assert not (self.limits.padded and plan.prompt and plan.rows)
+        assert plan.prompts or plan.rows
+        assert not self.limits.padded or len(plan.prompts) + bool(plan.rows) == 1
         served = self._decode(plan) + self._prefill(plan)
         assert len(self.running) <= self.limits.max_num_seqs
         for job in served:
@@ -77,7 +77,8 @@ class Engine:
         return plan
 
     def _state(self):
-        waiting = [(job, turn, False) for job, turn in islice(self.queue.heads(), 32)]
+        line = self.queue if self.planner.packs else (job for job, _ in self.queue.heads())
+        waiting = [(job, self.queue.turn(job), False) for job in islice(line, 32)]
         running = [(job, job.turn, True) for job in self.running if not job.decoding]
         prompts = [Prompt(j.id, j.done, j.length, 1, runs, j.share, turn) for j, turn, runs in running + waiting]
         return prompts, [Row(j.id, j.length, j.served, j.share, j.turn.priority) for j in self.running if j.decoding]
@@ -86,7 +87,7 @@ class Engine:
         served, count = [self.jobs[name] for name in plan.rows], sum(plan.rows.values())
         longest = max((job.length + plan.rows[job.id] - 1 for job in served), default=0)
         assert count <= self.limits.rows and count * geometry.width(longest) <= self.limits.max_batch_context
-        if not plan.prompt:
+        if not plan.prompts:
             slots = geometry.decode_slots(self.limits, count, longest, sum(j.length * plan.rows[j.id] for j in served))
             self.planner.meter.observe(Timing(count, slots, self.cost.of(count, slots)))
             self.now += self.cost.of(count, slots)
@@ -95,13 +96,14 @@ class Engine:
         return served
 
     def _prefill(self, plan):
-        if not plan.prompt:
-            return []
-        job = self.jobs[plan.prompt.id]
-        if job in self.queue:
-            job.turn = self.queue.turn(job)
-            self.queue.remove(job, self.now)
-            self.running.append(job)
-        self.now += self.chunk_s
-        job.done, job.served = geometry.chunk_end(self.limits, job.done, job.length), self.now
-        return [job] * (job.done == job.length)
+        jobs, tokens = [self.jobs[prompt.id] for prompt in plan.prompts], 0
+        for job in jobs:
+            if job in self.queue:
+                job.turn = self.queue.turn(job)
+                self.queue.remove(job, self.now)
+                self.running.append(job)
+            start, job.done = job.done, geometry.chunk_end(self.limits, job.done, job.length)
+            job.served, tokens = self.now + self.chunk_s, tokens + job.done - start
+        assert tokens <= self.limits.chunk
+        self.now += self.chunk_s * bool(jobs)
+        return [job for job in jobs if job.done == job.length]

@@ -108,6 +108,5 @@ def test_an_urgent_request_takes_the_next_free_place_and_is_never_preempted_for_
     urgent = [engine.add(3000, 200, share="urgent", priority=-1) for _ in range(CARD.max_num_seqs)]
     admitted = []
     while urgent[0].id in engine.jobs:
-        prompt = engine.step().prompt
-        admitted += [prompt.id] if prompt and not prompt.running else []
+        admitted += [prompt.id for prompt in engine.step().prompts if not prompt.running]
     assert admitted == [job.id for job in urgent] and not engine.preempted

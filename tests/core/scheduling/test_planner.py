@@ -50,7 +50,7 @@ def test_a_short_prompt_goes_between_a_long_ones_chunks_unless_that_is_off(switc
     engine.step()
     short = engine.add(100, 1)
     plan = engine.step()
-    assert (plan.prompt.id, plan.switched) == ((short.id, True) if switching else (long.id, False))
+    assert (plan.prompts[0].id, plan.switched) == ((short.id, True) if switching else (long.id, False))
 
 
 def test_a_long_prompt_gets_its_share_beside_endless_short_ones():
@@ -77,15 +77,15 @@ def test_a_stream_outlasts_a_burst_whatever_a_chunk_costs(chunk_s):
 def test_nobody_passes_the_oldest_prompt_for_ever_when_blocks_are_short():
     planner, row = Planner(CARD, ALL), [Row("row", 100, 0.0, "row")]
     prompts = [waiting("large", 640, 10, 0.0), waiting("small", 64, 1, 1.0)]
-    chosen = [planner.plan(prompts, row, free_blocks=5, now=0.0).prompt for _ in range(OVERTAKES + 2)]
-    assert chosen == [prompts[1]] * OVERTAKES + [None, None]
-    assert planner.plan(prompts, row, free_blocks=11, now=0.0).prompt == prompts[0]
+    chosen = [planner.plan(prompts, row, free_blocks=5, now=0.0).prompts for _ in range(OVERTAKES + 2)]
+    assert chosen == [(prompts[1],)] * OVERTAKES + [(), ()]
+    assert planner.plan(prompts, row, free_blocks=11, now=0.0).prompts == (prompts[0],)
 
 
 def test_priority_outranks_length_and_its_place_is_kept_while_blocks_are_short():
     prompts = [waiting("short", 64, 1, 0.0), waiting("urgent", 4000, 63, 1.0, priority=-1)]
-    assert Planner(CARD, ALL).plan(prompts, [], 9999, 0.0).prompt.id == "urgent"
-    assert Planner(CARD, ALL).plan(prompts, [Row("row", 100, 0.0, "row")], 20, 0.0).prompt is None
+    assert Planner(CARD, ALL).plan(prompts, [], 9999, 0.0).prompts == (prompts[1],)
+    assert Planner(CARD, ALL).plan(prompts, [Row("row", 100, 0.0, "row")], 20, 0.0).prompts == ()
 
 
 def test_a_draft_never_takes_the_last_blocks():
@@ -107,3 +107,29 @@ def test_the_smoke_tests_crowd_goes_between_a_long_prompts_chunks(padded, head_s
     while engine.jobs:
         plans.append(engine.step())
     assert any(plan.switched for plan in plans)
+
+
+CPU = replace(CARD, padded=False)
+
+
+@pytest.mark.parametrize("share", [None, "batch"])
+def test_the_cpu_packs_a_burst_of_short_prompts_up_to_the_chunk_and_the_places(share):
+    engine = Engine(CPU)
+    for _ in range(12):
+        engine.add(100, 9, share)
+    assert [len(engine.step().prompts) for _ in range(3)] == [5, 3, 0]
+
+
+def test_packing_takes_no_more_blocks_than_are_free_and_leaves_out_images_and_scored_prompts():
+    prompts = [waiting(str(number), 64, 1, number) for number in range(6)]
+    assert Planner(CPU, ALL).plan(prompts, [], 5, 0.0).prompts == tuple(prompts[:3])
+    assert Planner(CPU, ALL, images=True).plan(prompts, [], 99, 0.0).prompts == (prompts[0],)
+    assert len(Planner(CPU, ALL).plan([each._replace(scored=True) for each in prompts], [], 99, 0.0).prompts) == 1
+
+
+def test_a_question_is_packed_before_the_rest_of_anothers_batch():
+    engine = Engine(CPU)
+    for _ in range(10):
+        engine.add(200, 9, "batch")
+    question = engine.add(200, 9)
+    assert [prompt.id for prompt in engine.step().prompts] == ["1", question.id]

@@ -34,13 +34,13 @@ class SpyreScheduler(SteeredScheduler):
         self.limits = self.deployment.limits
         settings = self.deployment.settings
         features = settings.features() - self.counters.failed_features()
-        self.planner = Planner(self.limits, features, settings.cp_interleave_steps)
+        self.images = Images(self.vllm_config) if self.vllm_config.model_config.supports_multimodal_inputs else None
+        self.planner = Planner(self.limits, features, settings.cp_interleave_steps, images=self.images is not None)
         if not (self.planner.preemption and self.planner.switching):
             prefixes.restrict(self.kv_cache_manager, replies=self.planner.preemption, half_done=self.planner.switching)
         for timing in self.counters.self_test_timings():
             self._observe(timing)
         self.speculation = self.deployment.speculation if Feature.SPECULATION in features else None
-        self.images = Images(self.vllm_config) if self.vllm_config.model_config.supports_multimodal_inputs else None
         self.max_num_encoder_input_tokens = self.limits.max_num_seqs * self.limits.max_model_len  # images come encoded
         if self.deployment.http:
             structured.prepare_llguidance(self.structured_output_manager)
@@ -59,17 +59,17 @@ class SpyreScheduler(SteeredScheduler):
         for request_id, count in tokens.items():
             if count > 1:
                 self.requests[request_id].spec_token_ids = self._drafters[request_id].guess(count - 1)
-        if prompt := plan.prompt:
+        for prompt in plan.prompts:
             done = prompt.done if prompt.running else prefixes.hit(self.kv_cache_manager, self.requests[prompt.id])
             tokens[prompt.id] = geometry.chunk_end(self.limits, done, prompt.length, prompt.scored) - done
         self.counters.add("switches", plan.switched)
         # vLLM would pad a one-token prefill with drafts, to suit its own graphs.
         self.num_spec_tokens = 0
-        admitted = [prompt.id] if prompt and not prompt.running else []
+        admitted = [prompt.id for prompt in plan.prompts if not prompt.running]
         output = self._carry_out(tokens, admitted, exact=self.limits.padded)
         self.num_spec_tokens = self.vllm_config.num_scheduled_spec_tokens
         self._send_latest_tokens(output)
-        self._decode_began = now if plan.rows and not prompt else None
+        self._decode_began = now if plan.rows and not plan.prompts else None
         return output
 
     def _plan(self, now: float) -> Plan:
@@ -138,8 +138,9 @@ class SpyreScheduler(SteeredScheduler):
         return encoding or any(map(_compiling, self.waiting))
 
     def _ready(self) -> Iterator[Prompt]:
-        """Of the first shares, each one's next request if its grammar is compiled and its images are encoded."""
-        heads = self.queue.shares.heads()
+        """The first in line whose grammars are compiled and images encoded. One prompt a step needs one of a share."""
+        shares = self.queue.shares
+        heads = ((request, shares.turn(request)) for request in shares) if self.planner.packs else shares.heads()
         with_input = (head for head in heads if head[0].status != RequestStatus.WAITING_FOR_STREAMING_REQ)
         compiled = (head for head in with_input if not _compiling(head[0]))
         for request, turn in islice(compiled, WINDOW):

@@ -30,7 +30,7 @@ class SteeredScheduler(Scheduler):
         self._tokens: dict[str, int] = {}
 
     def _carry_out(self, tokens: dict[str, int], admitted: list[str], exact: bool) -> SchedulerOutput:
-        """A step of rows and a chunk is not `exact`: the rows may lengthen the prompt's prefix hit."""
+        """A step that is shared with a prompt is not `exact`: the others may lengthen that prompt's prefix hit."""
         self._tokens = tokens
         self.queue.chosen = [self.requests[request_id] for request_id in reversed(admitted)]
         self.max_num_active_reqs = len(self.running) + self.num_waiting_for_streaming_input + len(admitted)

@@ -1,4 +1,4 @@
-"""Choose the next step: which prompt advances, and whether the rows decode before it."""
+"""Choose the next step: which prompts advance, and whether the rows decode before them."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -32,9 +32,9 @@ class Prompt(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    prompt: Prompt | None = None
+    prompts: tuple[Prompt, ...] = ()
     rows: dict[str, int] = field(default_factory=dict)  # request -> tokens, drafts included
-    switched: bool = False  # the prompt goes ahead of one that is half done
+    switched: bool = False  # they go ahead of a prompt that is half done
 
 
 def _no_drafts(_: str) -> Sequence[float]:
@@ -42,11 +42,14 @@ def _no_drafts(_: str) -> Sequence[float]:
 
 
 class Planner:
-    def __init__(self, limits: Limits, features: Collection[Feature], interleaving: bool = True) -> None:
+    def __init__(
+        self, limits: Limits, features: Collection[Feature], interleaving: bool = True, images: bool = False
+    ) -> None:
         self.limits = limits
         self.switching = Feature.PREFILL_SWITCHING in features
         self.preemption = Feature.PREEMPTION in features
         self.interleaving = interleaving
+        self.packs = not limits.padded and not images  # a step carries the images of one prompt
         self.meter = CostMeter()
         self._rounds = Rounds(limits)
         self._overtaken = 0
@@ -93,11 +96,27 @@ class Planner:
         if prompt is None or (self.limits.padded and rows and self._yields(prompt, rows, now)):
             return Plan(rows=self._decode(rows, odds))
 
-        self._overtaken = 0 if prompt is min(contenders, key=_turn) else self._overtaken + 1
-        switched = any(other.running and other.id == self._latest != prompt.id for other in prompts)
+        chosen = self._packed(prompt, prompts, rows, free_blocks) if self.packs else (prompt,)
+        self._overtaken = 0 if min(contenders, key=_turn) in chosen else self._overtaken + 1
+        switched = any(other.running and other.id == self._latest and other not in chosen for other in prompts)
         self._latest, self._chunk_began = prompt.id, now
         # A CPU reads each weight once for a step, so decode rows ride along with a chunk.
-        return Plan(prompt, {} if self.limits.padded else self._decode(rows, odds), switched)
+        return Plan(chosen, {} if self.limits.padded else self._decode(rows, odds), switched)
+
+    def _packed(
+        self, first: Prompt, prompts: Sequence[Prompt], rows: Sequence[Row], free_blocks: int
+    ) -> tuple[Prompt, ...]:
+        """`first`, and each prompt that would come next, while all that is left of it fits the chunk."""
+        chosen, room = {first.id: first}, self.limits.chunk - (first.length - first.done)
+        while room > 0:
+            prompts = [each._replace(running=True) if each.id in chosen else each for each in prompts]
+            contenders = [each for each in self._contenders(prompts, rows) if each.id not in chosen]
+            prompt = self._next_prompt(contenders, self._spare(prompts, rows, free_blocks))
+            if prompt is None or prompt.scored or prompt.length - prompt.done > room:
+                break
+            chosen[prompt.id] = prompt
+            room -= prompt.length - prompt.done
+        return tuple(chosen.values())
 
     def _contenders(self, prompts: Sequence[Prompt], rows: Sequence[Row]) -> list[Prompt]:
         """The prompts that are under way, and those that may take a free place."""

@@ -206,5 +206,7 @@ def _is_hidden(behind: np.ndarray, window: int) -> np.ndarray:
     return (behind < 0) | (behind >= window) if window else behind < 0
 
 
-def _weighted_sums(table: torch.Tensor, rows: torch.Tensor, starts: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+def _weighted_sums(
+    table: torch.Tensor, rows: torch.Tensor, starts: torch.Tensor, weights: torch.Tensor
+) -> torch.Tensor:
     return torch._embedding_bag_forward_only(table, rows, starts, False, 0, False, weights)[0]

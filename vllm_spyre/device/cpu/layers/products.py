@@ -2,10 +2,9 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch import nn
 from torch.nn import functional
 
 from vllm_spyre.device.processor import has_bf16_kernels
@@ -70,5 +69,3 @@ def pack(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
 def _is_narrow(weight: torch.Tensor) -> bool:
     """Whether 16 bits hold these weights, as they do those of a bf16 checkpoint, to within fp32's step at 0.5."""
     return all(bool((rows.half().float() - rows).abs_().max() <= 2**-25) for rows in weight.split(256))
-
-
