@@ -16,7 +16,7 @@ from cpuinfo import get_cpu_info
 from . import ROOT, Failed, options, results, table
 from .commands import Setup, command
 from .process import running
-from .suites import NO_DRAFTS, OURS, SUITES
+from .suites import OURS, SUITES
 
 
 @cache
@@ -33,7 +33,7 @@ def say(text: str) -> None:
 def bench(name: str, server: str, cases: list[tuple[str, int]], chosen: Namespace) -> bool:
     """Run one suite's workloads and seeds on one server. Return whether all passed."""
     suite = replace(SUITES[name], model=chosen.model or SUITES[name].model)
-    label = f"{server} {chosen.label}".strip() if server in (OURS, NO_DRAFTS) else server
+    label = f"{server} {chosen.label}".strip() if server.startswith(OURS) else server
     log = chosen.out / f"{name}-{server}.log"
     try:
         start = command(server, suite, Setup(chosen.peers, chosen.serve, chosen.extra))

@@ -13,6 +13,7 @@ from tests.card.torch_sendnn import memory, rules
 
 from . import Failed, Figures
 from .client import GREEDY, NUCLEUS, Body, Server, load
+from .prose import tokens
 
 MAX_NUM_SEQS, CHUNK = 32, 512
 
@@ -37,7 +38,7 @@ def workload(name: str, seed: int) -> Workload:
     rng = random.Random(f"{name}{seed}")
 
     def text(low: int, high: int) -> list[int]:
-        return [rng.randrange(1000, 30000) for _ in range(rng.randint(low, high))]
+        return tokens(rng, rng.randint(low, high))
 
     def short(sampling: Body) -> Body:
         return {"prompt": text(100, 900), "max_tokens": rng.randint(64, 256), **sampling}

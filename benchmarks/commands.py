@@ -9,7 +9,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from . import ROOT
-from .suites import IBM, LLAMA_CPP, NO_DRAFTS, THIN_GRANITE, TINY, Suite
+from .suites import IBM, INT8, LLAMA_CPP, NO_DRAFTS, THIN_GRANITE, TINY, Suite
 
 BIN = Path(sys.executable).parent
 CARD = ROOT / "tests/card"
@@ -93,6 +93,8 @@ def command(server: str, suite: Suite, setup: Setup) -> Command:
         env |= {"SENDNN_INFERENCE_DYNAMO_BACKEND": backend} | ({} if suite.limits else IBM_POOLING)
         env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}  # it wants both even with one rank
         return Command([str(peer(IBM, setup) / "venv/bin/vllm"), "serve", *words], env)
+    if server == INT8:
+        words.append("--quantization=int8")
     if server == NO_DRAFTS:
         env["VLLM_SPYRE_SPECULATION"] = "0"
     return Command([*setup.serve, *words, *setup.extra], env | {"VLLM_SPYRE_DYNAMO_BACKEND": backend})

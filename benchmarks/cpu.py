@@ -8,6 +8,7 @@ from statistics import median
 
 from . import Failed, Figures
 from .client import GREEDY, NUCLEUS, Body, Server, load
+from .prose import tokens
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,11 @@ WORKLOADS = {
 
 def bodies(work: Workload, seed: int) -> list[Body]:
     rng = random.Random(seed)
-
-    def tokens(count: int) -> list[int]:
-        return [rng.randrange(1000, 30000) for _ in range(count)]
-
-    prefix = tokens(work.shared)
-    return [
-        {"prompt": prefix + tokens(rng.randint(*work.prompt)), "max_tokens": rng.randint(*work.reply), **work.sampling}
-        for _ in range(work.requests)
-    ]
+    prefix, found = tokens(rng, work.shared), []
+    for _ in range(work.requests):
+        prompt = prefix + tokens(rng, rng.randint(*work.prompt))
+        found.append({"prompt": prompt, "max_tokens": rng.randint(*work.reply), **work.sampling})
+    return found
 
 
 def ask(server: Server, body: Body) -> Reply:

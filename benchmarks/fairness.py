@@ -11,13 +11,10 @@ from statistics import median
 
 from . import Figures
 from .client import GREEDY, Server
+from .prose import tokens
 
 SHORT_STREAMS, WINDOW_S = 20, 12
 BATCH, QUESTIONS = 1500, 5
-
-
-def tokens(rng: random.Random, count: int) -> list[int]:
-    return [rng.randrange(1000, 30000) for _ in range(count)]
 
 
 def beside(server: Server, rng: random.Random, length: int) -> Figures:

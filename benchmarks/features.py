@@ -10,6 +10,7 @@ from PIL import Image
 
 from . import Figures
 from .client import GREEDY, Body, Server, load
+from .prose import tokens
 
 REQUESTS = 12
 
@@ -23,7 +24,7 @@ def photo(rng: random.Random) -> str:
 
 def request(name: str, rng: random.Random) -> Body:
     if name == "score":  # as an evaluation harness asks
-        prompt = [rng.randrange(1000, 30000) for _ in range(rng.randint(100, 900))]
+        prompt = tokens(rng, rng.randint(100, 900))
         return {"prompt": prompt, "echo": True, "logprobs": 1, "max_tokens": 1, **GREEDY}
     content = [{"type": "image_url", "image_url": {"url": photo(rng)}}, {"type": "text", "text": "What is this?"}]
     return {"messages": [{"role": "user", "content": content}], "max_tokens": 2, "ignore_eos": True, **GREEDY}

@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .results import Run, grouped, summary
-from .suites import IBM, LLAMA_CPP, NO_DRAFTS, OURS, SUITES
+from .suites import IBM, INT8, LLAMA_CPP, NO_DRAFTS, OURS, SUITES
 
-COLOURS = {OURS: "#0f62fe", NO_DRAFTS: "#78a9ff", IBM: "#8d8d8d", LLAMA_CPP[0]: "#e08a00", LLAMA_CPP[1]: "#f1c21b"}
-NAMES = {OURS: "vllm-spyre-distro", NO_DRAFTS: "with no drafts", IBM: "IBM's plugin"}
+COLOURS = {OURS: "#0f62fe", NO_DRAFTS: "#78a9ff", INT8: "#002d9c", IBM: "#8d8d8d"}
+COLOURS |= zip(LLAMA_CPP, ("#e08a00", "#f1c21b", "#a35200"))
+NAMES = {OURS: "vllm-spyre-distro", NO_DRAFTS: "with no drafts", INT8: "in int8", IBM: "IBM's plugin"}
 COLUMNS = 2
 
 

@@ -1,4 +1,4 @@
-"""English text for workloads in which the words matter. The licence and Python's help are at hand everywhere."""
+"""Prompts: random tokens, and English where the words matter. The licence and Python's help are at hand everywhere."""
 
 import random
 from pydoc_data.topics import topics
@@ -6,6 +6,10 @@ from pydoc_data.topics import topics
 from . import ROOT
 
 WORDS = (ROOT / "LICENSE").read_text().split()
+
+
+def tokens(rng: random.Random, count: int) -> list[int]:
+    return [rng.randrange(1000, 30000) for _ in range(count)]
 
 
 def passage(rng: random.Random, words: int) -> str:

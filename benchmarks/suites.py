@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from . import Figures, cpu, fairness, features, pooling, speculation, start
+from . import Figures, cpu, fairness, features, perplexity, pooling, speculation, start
 from .client import Server
 
-OURS, NO_DRAFTS, IBM = "spyre", "spyre-no-drafts", "ibm"
-LLAMA_CPP = ("llama.cpp-f32", "llama.cpp-bf16")
-SERVERS = (OURS, NO_DRAFTS, IBM, *LLAMA_CPP)
+OURS, NO_DRAFTS, INT8, IBM = "spyre", "spyre-no-drafts", "spyre-int8", "ibm"
+LLAMA_CPP = ("llama.cpp-f32", "llama.cpp-bf16", "llama.cpp-q8_0")
+SERVERS = (OURS, NO_DRAFTS, INT8, IBM, *LLAMA_CPP)
 THIN_GRANITE = "thin-granite"  # made by tests/card/make_model.py
 TINY = "tiny-"  # before the name of one of the tests' checkpoints
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE_2B = "ibm-granite/granite-3.3-2b-instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -23,7 +24,7 @@ class Suite:
     model: str
     workloads: tuple[str, ...]
     measure: Callable[[Server, str, int], Figures]  # server, workload, seed; the first figure is the headline
-    servers: tuple[str, ...] = (OURS, IBM, *LLAMA_CPP)
+    servers: tuple[str, ...] = SERVERS
     limits: tuple[int, int] | None = (2048, 8)  # context and sequences, for the card and for the peers
     card: dict[str, str] | None = None  # the simulated card's variables; None on the CPU
     flags: list[str] = field(default_factory=list)
@@ -47,7 +48,7 @@ def card_suite(title: str, **variables: str) -> Suite:
 
 
 def pooling_suite(title: str, model: str, workload: str) -> Suite:
-    return Suite(title, model, (workload,), pooling.measure, (OURS, IBM), limits=None)
+    return Suite(title, model, (workload,), pooling.measure, (OURS, INT8, IBM), limits=None)
 
 
 def on_card(title: str, workloads: str, measure: Callable[[Server, str, int], Figures], **changes: Any) -> Suite:
@@ -60,7 +61,7 @@ DRAFTING = (OURS, NO_DRAFTS)
 
 # Run in this order: "start" must come before the card suites import torch.
 SUITES = {
-    "start": Suite("Start on the CPU", SMOLLM, ("start",), start.measure, restarts=True),
+    "start": Suite("Start on the CPU", SMOLLM, ("start",), start.measure, (OURS, IBM, *LLAMA_CPP), restarts=True),
     "card": card_suite(""),
     "card-half": card_suite(", prefill at half the cost", CARD_PREFILL_SCALE="0.5"),
     "card-double": card_suite(", prefill at twice the cost", CARD_PREFILL_SCALE="2"),
@@ -94,8 +95,10 @@ SUITES = {
     ),
     "cpu": CPU,
     "cpu-granite": replace(CPU, model="ibm-granite/granite-4.0-350m"),
+    "cpu-2b": replace(CPU, model=GRANITE_2B, workloads=("single", "chat")),
     "cpu-long": replace(CPU, title="CPU, an 8,000-token prompt", workloads=("long",), limits=(8192, 2)),
     "cpu-fairness": Suite("CPU, fairness", SMOLLM, ("behind-batch",), fairness.measure, (OURS,)),
+    "perplexity": Suite("Perplexity on the CPU", GRANITE_2B, ("perplexity",), perplexity.measure, (OURS, INT8)),
     "embed": pooling_suite("Embeddings on the CPU", MINILM, "embed"),
     "embed-fairness": Suite("Embeddings, fairness", MINILM, ("behind-inputs",), fairness.measure, (OURS,), None),
     "rerank": pooling_suite("Rerank on the CPU", "cross-encoder/ms-marco-MiniLM-L6-v2", "rerank"),

@@ -26,7 +26,8 @@ FAMILIES = {  # a tiny checkpoint -> (its task, its row in docs/models.md)
     "xlm-reranker": ("scores", "BERT, RoBERTa, XLM-RoBERTa"),
 }
 UNQUANTIZED = "16-bit"
-FORMATS = (UNQUANTIZED, "channel", "tensor", "weights")  # the others are FP8 schemes of tests/support/checkpoints.py
+TO_INT8 = "to-int8"  # a 16-bit checkpoint, with --quantization int8
+FORMATS = (UNQUANTIZED, TO_INT8, "int8", "channel", "tensor", "weights")  # the last four are SCHEMES of checkpoints.py
 RANKS = (1, 2)
 BACKENDS = ("float32", "bfloat16", "card")  # the CPU in either precision, or the simulated card
 POOLING = ("embeddings", "scores")
@@ -35,6 +36,7 @@ POOLED = {"float32": 1e-4, "bfloat16": 0.02, "card": 5e-3}
 # The card rounds its cache to FP8, and most often its activations, which the reference does not. Granite's
 # multipliers damp that error, and a wrong scale's too.
 CARD_FP8, CARD_FP8_GRANITE = 0.6, 0.2
+INT8, INT8_POOLED = 0.3, 0.05
 
 
 class Cell(NamedTuple):
@@ -52,7 +54,13 @@ class Cell(NamedTuple):
         return FAMILIES[self.family][0]
 
     @property
+    def is_int8(self):
+        return self.format in (TO_INT8, "int8")
+
+    @property
     def tolerance(self):
+        if self.is_int8:
+            return INT8_POOLED if self.task in POOLING else INT8
         if self.task in POOLING:
             return POOLED[self.backend]
         if self.backend == "card" and self.format != UNQUANTIZED:
@@ -64,10 +72,12 @@ class Cell(NamedTuple):
         """What its refusal says, or None if it is served."""
         if self.variant == "not-causal":
             return "is_causal=False"
-        if self.task in POOLING and self.format != UNQUANTIZED:
-            return "in FP8 cannot be used for pooling"
+        if self.task in POOLING and self.format not in (UNQUANTIZED, TO_INT8):
+            return f"in {'int8' if self.is_int8 else 'FP8'} cannot be used for pooling"
         if self.task in POOLING and self.ranks > 1:
             return "--tensor-parallel-size is not supported for pooling"
+        if self.is_int8 and self.backend == "card":
+            return "int8.* is not supported on a Spyre card"
         return None
 
 
@@ -89,6 +99,9 @@ KNOWN = [
     *_both("llama3", UNQUANTIZED, variant="default-rope"),
     *_both("qwen3", UNQUANTIZED, variant="yarn"),
     *_both("qwen3", UNQUANTIZED, variant="not-causal"),
+    Cell("mistral", "int8", 1, "float32", "uncompressed"),
+    Cell("llama3", "int8", 2, "float32", "ignored-layers"),
+    Cell("llava-next", "int8", 1, "float32", "quantized-tower"),
     Cell("granite-swa", "channel", 1, "card"),
     Cell("gpt-bigcode", "channel-static", 2, "card"),
     Cell("llama3", "tensor-weights", 2, "card"),

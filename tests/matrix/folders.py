@@ -5,7 +5,7 @@ import json
 import torch
 from safetensors.torch import load_file
 
-from tests.matrix.cells import UNQUANTIZED
+from tests.matrix.cells import TO_INT8, UNQUANTIZED
 from tests.support import checkpoints, fields
 
 CONFIGS = {  # variant -> its config, given the family
@@ -28,10 +28,10 @@ def build(cell, parent):
     """Returns the folder to serve, and the one that transformers is to load."""
     config = CONFIGS[cell.variant](cell.family) if cell.variant in CONFIGS else None
     plain = checkpoints.build(cell.family, parent / "plain", small=True, config=config)
-    if cell.format == UNQUANTIZED:
+    if cell.format in (UNQUANTIZED, TO_INT8):
         return plain, plain
     options = {"scale_type": torch.bfloat16} | QUANTIZING.get(cell.variant, {})
-    served = checkpoints.quantize(plain, parent / "fp8", scheme=cell.format, **options)
+    served = checkpoints.quantize(plain, parent / "quantized", scheme=cell.format, **options)
     if cell.variant in ("frozen", "uncompressed"):
         quantization = json.loads((served / "config.json").read_text())["quantization_config"]
         checkpoints.edit_config(served, quantization_config=quantization | {"quantization_status": "frozen"})

@@ -6,7 +6,7 @@ import pytest
 from vllm import EngineArgs
 
 from tests.matrix import folders
-from tests.matrix.cells import POOLING, Cell
+from tests.matrix.cells import POOLING, TO_INT8, Cell
 from tests.support import answers, checkpoints
 from tests.support.engines import CARD, SMALL, card_engine, cpu_engine, events
 from vllm_spyre.core.errors import Refusal
@@ -17,7 +17,9 @@ TWO_SHAPES = {"VLLM_SPYRE_WARMUP_PROMPT_LENS": "64,128", "VLLM_SPYRE_WARMUP_BATC
 
 def options(cell):
     dtype = "auto" if cell.backend == "card" else cell.backend
-    return {"tensor_parallel_size": cell.ranks, "dtype": dtype} | ({} if cell.task in POOLING else SMALL)
+    quantization = "int8" if cell.format == TO_INT8 else None
+    flags = {"tensor_parallel_size": cell.ranks, "dtype": dtype, "quantization": quantization}
+    return flags | ({} if cell.task in POOLING else SMALL)
 
 
 def serve(cell, served, reference):
@@ -57,6 +59,7 @@ def test_cell(cell, forked, tmp_path):
     ("cell_with_fault", "projection", "fault"),
     [
         (Cell("llama3", "channel", 1, "bfloat16"), "self_attn.k_proj", "misplaced"),
+        (Cell("llama3", "int8", 1, "float32"), "self_attn.k_proj", "lost"),
         (Cell("llama3", "channel", 1, "card"), "self_attn.k_proj", "misplaced"),
         (Cell("granite", "channel", 1, "card"), "self_attn.k_proj", "misplaced"),
         (Cell("granite", "tensor", 1, "card"), "mlp.down_proj", "lost"),

@@ -46,6 +46,7 @@ SCHEMES = {  # how the weights are scaled, and the activations
     "tensor-token": ("tensor", PER_TOKEN),
     "channel-static": ("channel", STATIC),
     "tensor-weights": ("tensor", None),
+    "int8": ("channel", PER_TOKEN),  # its W8A8. The others are FP8
 }
 
 
@@ -157,9 +158,9 @@ def copy(source, folder):
 
 
 def quantize(source, folder, scale_type=torch.float32, scheme="channel", ignore=("lm_head", "vision", "projector")):
-    """An FP8 copy, laid out as fms-model-optimizer 0.8.7 writes it. Layers with a word of `ignore` in their name stay.
+    """An 8-bit copy, as fms-model-optimizer 0.8.7 lays it out. Layers with a word of `ignore` in their name stay.
 
-    Each scale is up to 32 times larger than it need be. That costs a float no precision, and a misplaced scale shows.
+    An FP8 scale is up to 32 times larger than it need be. That costs no precision, and a misplaced scale shows.
     """
     weights = load_file(copy(source, folder) / "model.safetensors")
     strategy, activations = SCHEMES[scheme]
@@ -170,8 +171,12 @@ def quantize(source, folder, scale_type=torch.float32, scheme="channel", ignore=
         weight = weights[f"{path}.weight"].float()
         largest = weight.abs().amax(1, keepdim=True) if strategy == "channel" else weight.abs().max().reshape(1)
         headroom = 2 ** torch.randint(6, largest.shape, generator=generator)
-        scale = (largest * headroom / 448).to(scale_type)
-        weights[f"{path}.weight"] = (weight / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+        if scheme == "int8":
+            scale = (largest / 127).to(scale_type)
+            weights[f"{path}.weight"] = (weight / scale).round().clamp(-128, 127).to(torch.int8)
+        else:
+            scale = (largest * headroom / 448).to(scale_type)
+            weights[f"{path}.weight"] = (weight / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
         weights[f"{path}.weight_scale"] = scale
         if activations and not activations["dynamic"]:
             weights[f"{path}.input_scale"] = torch.tensor([64 / 448], dtype=scale_type)
@@ -183,13 +188,14 @@ def quantize(source, folder, scale_type=torch.float32, scheme="channel", ignore=
 def quantization_config(scheme, ignored=()):
     strategy, activations = SCHEMES[scheme]
     unset = dict.fromkeys(("actorder", "block_structure", "group_size", "scale_dtype", "zp_dtype"))
-    fp8 = unset | {"num_bits": 8, "type": "float", "symmetric": True, "observer_kwargs": {}}
-    layout = "float-quantized" if activations else "naive-quantized"
+    kind = "int" if scheme == "int8" else "float"
+    bits = unset | {"num_bits": 8, "type": kind, "symmetric": True, "observer_kwargs": {}}
+    layout = f"{kind}-quantized" if activations else "naive-quantized"
     group = {
         "format": layout,
         "targets": ["Linear"],
-        "weights": fp8 | {"strategy": strategy, "dynamic": False, "observer": "memoryless_minmax"},
-        "input_activations": activations and fp8 | activations,
+        "weights": bits | {"strategy": strategy, "dynamic": False, "observer": "memoryless_minmax"},
+        "input_activations": activations and bits | activations,
         "output_activations": None,
     }
     return {
@@ -207,13 +213,13 @@ def quantization_config(scheme, ignored=()):
 
 
 def dequantize(source, folder):
-    """An fp32 copy with the values that an FP8 checkpoint stands for."""
+    """An fp32 copy with the values that a quantized checkpoint stands for."""
 
     def widen(weights):
         for name in [name for name in weights if name.endswith(("_scale", "_zero_point"))]:
             scale, weight = weights.pop(name), name.removesuffix("_scale")
             if name.endswith("weight_scale"):
-                if weights[weight].dtype != torch.float8_e4m3fn:
+                if weights[weight].dtype.itemsize > 1:
                     weights[weight] = (weights[weight] / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
                 weights[weight] = weights[weight].float() * scale.float()
 

@@ -13,7 +13,7 @@ def config(group=None, **changes):
 
 
 def test_it_is_found_in_either_part_of_a_vision_models_config():
-    weights_only = quantization.Fp8(per_tensor=False, activations=False, static=False)
+    weights_only = quantization.Scheme("FP8", per_tensor=False, activations=False, static=False)
     assert quantization.read(config()) == quantization.read({"text_config": config()}) == weights_only
     assert quantization.read({"text_config": {}}) is None
 
@@ -26,7 +26,9 @@ def test_it_is_found_in_either_part_of_a_vision_models_config():
         (config(transform_config={"config_groups": {"u": {"type": "hadamard"}}}), "transform_config"),
         (config(config_groups={"a": {}, "b": {}}), "groups=2"),
         (config({"weights": WEIGHTS | {"strategy": "block"}}), "weights.strategy='block'"),
-        (config({"weights": WEIGHTS | {"type": "int"}}), "weights.type='int'"),
+        (config({"weights": WEIGHTS | {"type": "int"}}), "input_activations.type=None"),
+        (config({"weights": WEIGHTS | {"type": "int", "num_bits": 4}}), "weights.num_bits=4"),
+        (config({"input_activations": WEIGHTS | {"type": "int"}}), "input_activations.type='int'"),
         (config({"weights": WEIGHTS | {"symmetric": False}}), "weights.symmetric=False"),
         (config({"input_activations": WEIGHTS | {"strategy": "group"}}), "input_activations.strategy='group'"),
         (config({"output_activations": WEIGHTS}), "output_activations"),

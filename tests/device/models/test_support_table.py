@@ -18,11 +18,12 @@ def table(heading):
 
 
 def test_the_table_gives_each_cells_outcome():
-    rows = {(family, task.lower()): (fp8, parallel) for family, task, fp8, parallel in table("Family")}
+    rows = {(family, task.lower()): rest for family, task, *rest in table("Family")}
     assert rows.keys() == {(row, task) for task, row in cells.FAMILIES.values()}
     for cell in cells.PRODUCT:
-        fp8, parallel = rows[cells.FAMILIES[cell.family][1], cell.task]
-        needed = [fp8] * (cell.format != cells.UNQUANTIZED) + [parallel] * (cell.ranks > 1)
+        quantized, parallel = rows[cells.FAMILIES[cell.family][1], cell.task]
+        needed = [quantized] * (cell.format not in (cells.UNQUANTIZED, cells.TO_INT8)) + [parallel] * (cell.ranks > 1)
+        needed += ["Refused"] * (cell.is_int8 and cell.backend == "card")
         assert set(needed) <= {"Yes", "Refused"}
         assert ("Refused" in needed) == (cell.refusal is not None), cell
 
@@ -31,8 +32,8 @@ def test_the_tolerances_are_the_matrixs():
     logprobs, pooled = (
         [float(n) for n in re.findall(r"0\.\d+", str(row))] for row in table("Largest difference allowed")
     )
-    assert logprobs == [*cells.LOGPROBS.values(), cells.CARD_FP8, cells.CARD_FP8_GRANITE]
-    assert pooled == [*cells.POOLED.values()]
+    assert logprobs == [*cells.LOGPROBS.values(), cells.CARD_FP8, cells.CARD_FP8_GRANITE, cells.INT8]
+    assert pooled == [*cells.POOLED.values(), cells.INT8_POOLED]
 
 
 def test_each_family_of_the_code_is_in_the_matrix_and_has_its_fields_sorted():

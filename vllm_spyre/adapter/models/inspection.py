@@ -16,7 +16,7 @@ from vllm_spyre.core import phases
 from vllm_spyre.core.config.settings import Settings
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
-from vllm_spyre.core.models import checkpoint, families
+from vllm_spyre.core.models import checkpoint, families, quantization
 from vllm_spyre.core.models.chain import Chain
 from vllm_spyre.core.startup import report
 from vllm_spyre.core.startup.report import Finding
@@ -31,7 +31,7 @@ class Model:
     config: ModelConfig
     text: families.Config  # the language model's part of config.json
     chain: Chain | None  # of a pooling model
-    fp8: bool
+    quantized: str | None  # the kind of its scheme
     stored_dtype: str
     engine_args: dict[str, Any] = field(default_factory=dict)  # vLLM's arguments that the files decide
 
@@ -52,7 +52,8 @@ def inspect(args: EngineArgs, settings: Settings) -> Model:
     overridden = raw | args.hf_overrides if isinstance(args.hf_overrides, dict) else raw
     headless = pooling_setup.without_head(args, files.folder, overridden)
     name = families.architecture(overridden | headless)
-    fp8 = families.is_fp8(raw)
+    scheme = quantization.read(raw)
+    quantized = scheme.kind if scheme else None
     registry.load(name)
 
     decided = {"model": files.model} | tokenizer.engine_args(args, files) | _hf_overrides(args, headless)
@@ -60,7 +61,7 @@ def inspect(args: EngineArgs, settings: Settings) -> Model:
     text = families.text_config(config.hf_config.to_dict())
     chain = None
     if config.runner_type == "pooling":
-        chain = pooling_setup.read(args, files.folder, name, text, fp8)
+        chain = pooling_setup.read(args, files.folder, name, text, quantized)
         width = {"embedding_size": chain.width} if chain.modes else {}  # the bound on a request's `dimensions`
         decided |= pooling_setup.engine_args(args, chain) | _hf_overrides(args, headless | width)
         config = _model_config(args, decided)
@@ -71,7 +72,7 @@ def inspect(args: EngineArgs, settings: Settings) -> Model:
     if name in families.VISION:
         tokenizer.check_image_processor(config)
     stored_dtype = str(raw.get("dtype") or raw.get("torch_dtype") or text.get("dtype") or "float32")
-    return Model(files, name, config, text, chain, fp8, stored_dtype, decided)
+    return Model(files, name, config, text, chain, quantized, stored_dtype, decided)
 
 
 def check_weights(

@@ -26,10 +26,11 @@ def without_head(args: EngineArgs, folder: Path, raw: families.Config) -> dict[s
     return {"architectures": [f"{family}Model"]} if str(stored[0]).startswith(family) else {}
 
 
-def read(args: EngineArgs, folder: Path, name: str, text: families.Config, fp8: bool) -> Chain:
+def read(args: EngineArgs, folder: Path, name: str, text: families.Config, quantized: str | None) -> Chain:
     """Refuses what we cannot compute."""
-    if text["model_type"] not in (*families.ENCODERS, "qwen3") or fp8:
-        raise Refusal(f"{name}{' in FP8' if fp8 else ''} cannot be used for pooling. {families.SUPPORTED}")
+    if text["model_type"] not in (*families.ENCODERS, "qwen3") or quantized:
+        described = f"{name} in {quantized}" if quantized else name
+        raise Refusal(f"{described} cannot be used for pooling. {families.SUPPORTED}")
     if text["model_type"] in families.ENCODERS:
         _check_encoder(text)
     else:

@@ -19,11 +19,10 @@ def summary(deployment: Deployment, args: Namespace) -> str:
     seconds = time.time() - psutil.Process().create_time()
     device = backend.named(deployment.backend).device
     ranks = f" x {deployment.ranks}" if deployment.ranks > 1 else ""
-    precision = deployment.dtype + (" with FP8 weights" if deployment.fp8 else "")
     return (
         f"Ready after {seconds:.0f} s at {_address(args)}. "
-        f"Back end {deployment.backend}, on {device}{ranks}, in {precision}. Limits: {deployment.limits}."
-        f"{_features(deployment)}"
+        f"Back end {deployment.backend}, on {device}{ranks}, in {deployment.precision}. "
+        f"Limits: {deployment.limits}.{_features(deployment)}"
     )
 
 

@@ -45,10 +45,11 @@ def fixed_arguments(allowed_media_domains: list[str] | None) -> dict[str, Any]:
     }
 
 
-def read_flags(args: EngineArgs, model_config: ModelConfig) -> Flags:
+def read_flags(args: EngineArgs, model_config: ModelConfig, int8: bool) -> Flags:
     dtype = str(args.dtype).removeprefix("torch.")
     return Flags(
         dtype={"half": "float16", "float": "float32"}.get(dtype, dtype),
+        int8=int8,
         max_model_len=None if args.max_model_len == -1 else args.max_model_len,
         max_num_seqs=args.max_num_seqs,
         max_num_batched_tokens=args.max_num_batched_tokens,

@@ -77,7 +77,7 @@ REFUSED: dict[str, dict[str, tuple[Any, ...]]] = {
         "load_format": ("auto", "safetensors", "hf", "dummy"),
         "config_format": ("auto", "hf"),
         "model_impl": ("auto", "vllm"),
-        "quantization": (None, "compressed-tensors"),
+        "quantization": (None, "compressed-tensors", "int8"),
         "worker_cls": ("auto",),
         **_unless(OFF, "quantization_config hf_config_path model_weights model_class_overrides disable_sliding_window"),
         **_unless(OFF, "diffusion_config engram_config attention_config.use_non_causal"),

@@ -120,10 +120,14 @@ def _validate_model(request: Request, host: Host, backend: Backend, usable_optio
         vars(args).update(config.fixed_arguments(args.allowed_media_domains))
         if not usable_options:  # vLLM would fetch a draft model that we have refused
             args.speculative_config = args.spec_method = args.spec_model = args.spec_tokens = None
+        int8 = args.quantization == "int8"
+        if int8:  # vLLM does not know that name
+            args.quantization = None
         model = inspection.inspect(args, host.settings)
         use = "pooling" if model.pooling else "generation"
-        findings.append(Finding("model", "ok", f"{model.architecture}{', FP8' if model.fp8 else ''}, for {use}."))
-        planned = plan.make(backend, host, _model_facts(model), config.read_flags(args, model.config))
+        described = ", ".join(filter(None, (model.architecture, model.quantized)))
+        findings.append(Finding("model", "ok", f"{described}, for {use}."))
+        planned = plan.make(backend, host, _model_facts(model), config.read_flags(args, model.config, int8))
         findings += planned.findings
         deployment = planned.deployment
         findings += inspection.check_weights(args, backend, deployment, model, download=request.purpose != "check")
@@ -151,7 +155,8 @@ def _model_facts(model: inspection.Model) -> ModelFacts:
         folder=str(model.folder),
         text=model.text,
         pooling=model.pooling,
-        fp8=model.fp8,
+        fp8=model.quantized == "FP8",
+        int8=model.quantized == "int8",
         stored_dtype=model.stored_dtype,
         default_max_model_len=model.config.max_model_len,
     )

@@ -15,7 +15,7 @@ from vllm_spyre.adapter.startup.config import chain_of, deployment_of
 from vllm_spyre.adapter.verify.cases import Pooled, Reply
 from vllm_spyre.core import phases
 from vllm_spyre.core.errors import Refusal
-from vllm_spyre.core.models import checkpoint
+from vllm_spyre.core.models import checkpoint, quantization
 from vllm_spyre.core.startup.checks import PROCESS_BYTES
 from vllm_spyre.core.startup.report import Finding
 from vllm_spyre.core.startup.sizing import GIB
@@ -26,8 +26,8 @@ TOPIC = "answers"
 HEADROOM = 1.15  # for activations. In a pod, running out of memory would end this command too
 # By the coarsest format on either side, as a share of the reference's scale, since rounding errors grow with that.
 TOLERANCES = {
-    Reply: {"float32": 0.01, "float16": 0.15, "bfloat16": 0.3, "fp8": 0.8},
-    Pooled: {"float32": 0.002, "float16": 0.05, "bfloat16": 0.1},
+    Reply: {"float32": 0.01, "float16": 0.15, "bfloat16": 0.3, "fp8": 0.8, "int8": 0.8},
+    Pooled: {"float32": 0.002, "float16": 0.05, "bfloat16": 0.1, "int8": 0.1},
 }
 
 
@@ -49,7 +49,7 @@ def compare(config: VllmConfig, dtype: str, answers: Sequence[Reply | Pooled]) -
     """One finding for each answer, in their order."""
     deployment = deployment_of(config)
     torch.set_num_threads(deployment.threads * deployment.ranks)
-    formats = {dtype, deployment.dtype, *["fp8"] * deployment.fp8}
+    formats = {dtype, deployment.dtype, *["fp8"] * deployment.fp8, *["int8"] * deployment.int8}
     with phases.phase(f"Comparing with transformers in {dtype}"), torch.no_grad():
         model = _load(config, dtype)
         for answer in answers:
@@ -77,7 +77,7 @@ def _load(config: VllmConfig, dtype: str) -> Any:
         kind = transformers.AutoModelForImageTextToText
     else:
         kind = transformers.AutoModelForCausalLM
-    if deployment.fp8:
+    if quantization.read(hf_config.to_dict()):
         options["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
     loaded, loading = kind.from_pretrained(deployment.folder, config=hf_config, output_loading_info=True, **options)
     # transformers fills such a weight with random values, and the device would get the blame.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_spyre.core.errors import Refusal
-from vllm_spyre.core.models import quantization
 
 Config = Mapping[str, Any]  # a checkpoint's config.json, as transformers reads it
 
@@ -134,11 +133,6 @@ def text_config(config: Config) -> dict[str, Any]:
     text["rope_type"] = text.get("rope_parameters", {}).get("rope_type", "default")
     text["sliding_layers"] = [kind == "sliding_attention" for kind in text.get("layer_types", ())]
     return text
-
-
-def is_fp8(config: Config) -> bool:
-    """Whether the checkpoint is FP8. Any other quantization is refused."""
-    return quantization.read(config) is not None
 
 
 def generator(config: Config) -> Family:

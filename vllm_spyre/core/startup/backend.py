@@ -31,6 +31,7 @@ class Description(Protocol):
     aliases: tuple[str, ...]
     device: str  # for messages, such as "the CPU"
     serves: bool  # false if it only compiles
+    computes_int8: bool = False
     dtype_reason: str  # why a --dtype was replaced
 
     def is_present(self, machine: Machine) -> bool:

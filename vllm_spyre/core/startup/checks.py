@@ -82,7 +82,8 @@ def spare_memory(machine: Machine, text: Config, bytes_per_weight: int, ranks: i
     gated = "rms_norm_eps" in text
     layers = text["num_hidden_layers"] * hidden * (attention + (3 if gated else 2) * text["intermediate_size"])
     tables = (2 if gated else 1) * text["vocab_size"] * hidden * ranks
-    needed = (layers + tables) * bytes_per_weight + PROCESS_BYTES + (ranks - 1) * RANK_BYTES
+    needed = layers * bytes_per_weight + tables * max(bytes_per_weight, 2)  # embeddings are not quantized
+    needed += PROCESS_BYTES + (ranks - 1) * RANK_BYTES
     if needed > machine.memory:
         raise Refusal(
             f"It needs about {needed / GIB:.1f} GiB of memory, over the limit of {machine.memory / GIB:.1f} GiB. "

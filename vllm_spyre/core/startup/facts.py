@@ -24,6 +24,7 @@ class ModelFacts:
     text: Config  # the language model's part of config.json
     pooling: bool
     fp8: bool
+    int8: bool
     stored_dtype: str
     default_max_model_len: int  # vLLM's; sentence-transformers may set it below the model's positions
 
@@ -33,6 +34,7 @@ class Flags:
     """None where the operator left a choice to us."""
 
     dtype: str
+    int8: bool  # quantize the checkpoint as it loads
     max_model_len: int | None
     max_num_seqs: int | None
     max_num_batched_tokens: int | None

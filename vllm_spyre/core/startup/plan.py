@@ -21,8 +21,13 @@ class Plan:
 def make(backend: Description, host: Host, model: ModelFacts, flags: Flags) -> Plan:
     _check_use(host, model, flags)
     dtype = backend.dtype(host, model, flags)
+    int8 = model.int8 or flags.int8
+    if int8 and not backend.computes_int8:
+        asked = "--quantization int8" if flags.int8 else "An int8 checkpoint"
+        raise Refusal(f"{asked} is not supported on {backend.device}. Serve it on the CPU, or use an FP8 checkpoint.")
+    bytes_per_weight = 1 if int8 else backend.bytes_per_weight(model, dtype)
     memory = HostMemory(
-        spare=checks.spare_memory(host.machine, model.text, backend.bytes_per_weight(model, dtype), host.ranks),
+        spare=checks.spare_memory(host.machine, model.text, bytes_per_weight, host.ranks),
         block_bytes=checks.block_bytes(model.text, 4 if dtype == "float32" else 2, host.ranks),
     )
     sizing = backend.size(host, model, flags, memory)
@@ -36,6 +41,7 @@ def make(backend: Description, host: Host, model: ModelFacts, flags: Flags) -> P
         threads=backend.threads(host),
         limits=sizing.limits,
         settings=host.settings,
+        int8=int8,
         speculation=speculation(host, model, flags),
         env=sizing.env,
     )
@@ -43,7 +49,7 @@ def make(backend: Description, host: Host, model: ModelFacts, flags: Flags) -> P
     findings = [
         *_unused(backend, host, model, flags, dtype),
         Finding("memory", "ok", f"{memory.spare / GIB:.1f} GiB is left beside the model."),
-        Finding("limits", "ok", f"{dtype}; {sizing.limits}."),
+        Finding("limits", "ok", f"{deployment.precision}; {sizing.limits}."),
         *sizing.findings,
     ]
     return Plan(deployment, findings)

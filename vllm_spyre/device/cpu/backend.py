@@ -30,6 +30,7 @@ class Cpu(Backend):
     aliases = ("inductor",)
     device = "the CPU"
     serves = True
+    computes_int8 = True
     dtype_reason = "it overflows on a CPU"
 
     def is_present(self, machine: Machine) -> bool:

@@ -1,7 +1,6 @@
 """A decoder on the CPU: the weights of ibm-fms's model, packed, and run by our own layers."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 from transformers import PreTrainedConfig
@@ -12,7 +11,7 @@ from vllm_spyre.core.scheduling.limits import Limits
 from vllm_spyre.device.backend import Decoder, Heartbeat
 from vllm_spyre.device.cpu.layers import attention, norms, rope
 from vllm_spyre.device.cpu.layers.block import Block
-from vllm_spyre.device.cpu.layers.linear import linear
+from vllm_spyre.device.cpu.layers.linear import packer
 from vllm_spyre.device.cpu.loader import CpuLoader
 from vllm_spyre.device.cpu.threads import Threads
 from vllm_spyre.device.models.image_embeds import Embed
@@ -24,7 +23,7 @@ class CpuDecoder(Decoder):
         self._threads = Threads(adapt=deployment.settings.update_thread_config)
         dtype = self._dtype = getattr(torch, deployment.dtype)
         model = CpuLoader(deployment, config).load()
-        body, pack = model.base_model, partial(linear, dtype)
+        body, pack = model.base_model, packer(deployment)
 
         self._blocks = []
         while body.layers:  # each stored layer is freed once it is packed

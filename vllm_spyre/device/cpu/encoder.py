@@ -11,7 +11,7 @@ from transformers import AttentionInterface, PreTrainedConfig
 
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.device.backend import Encoder, Heartbeat
-from vllm_spyre.device.cpu.layers.linear import linear
+from vllm_spyre.device.cpu.layers.linear import packer
 from vllm_spyre.device.cpu.threads import Threads
 from vllm_spyre.device.models import encoder
 from vllm_spyre.device.models.encoder import Text
@@ -26,7 +26,7 @@ class CpuEncoder(Encoder):
         for name, part in list(self.model.named_modules()):
             if isinstance(part, torch.nn.Linear):
                 packed = torch.nn.Module()
-                packed.forward = linear(dtype, part)
+                packed.forward = packer(deployment)(part)
                 self.model.set_submodule(name, packed)
         self._inputs = encoder.Inputs(config)
         self._heartbeat = heartbeat

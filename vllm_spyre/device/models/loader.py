@@ -47,7 +47,7 @@ class Loader(ABC):
         self.deployment, self.config, self.headless = deployment, config, headless
         self.text = families.text_config(plain)
         self.family = families.decoder(self.text) if headless else families.generator(plain)
-        self.fp8 = quantization.read(plain)
+        self.scheme = quantization.read(plain)
         self.may_tie = headless or any(part.get("tie_word_embeddings") for part in (plain, self.text))
         self.module = import_module(f"fms.models.{self.family.module}")
         self.stored_config = getattr(self.module, self.family.config)().updated(**_fields(self.family, self.text))
@@ -57,8 +57,8 @@ class Loader(ABC):
         """Fields of ibm-fms's config that differ from the checkpoint's."""
 
     @abstractmethod
-    def fp8_linear(self, linear: nn.Linear, fp8: quantization.Fp8) -> nn.Module:
-        """What stands in for a layer whose weights are FP8."""
+    def quantized_linear(self, linear: nn.Linear, scheme: quantization.Scheme) -> nn.Module:
+        """What stands in for a layer whose weights are quantized."""
 
     @abstractmethod
     def reshape(self, name: str, tensor: torch.Tensor) -> torch.Tensor | None:
@@ -98,7 +98,7 @@ class Loader(ABC):
         headers = checkpoint.read_headers(Path(self.deployment.folder))
         model = self._build(self._verified_names(headers), self.deployment.ranks)
         for name, whole in self._tensors(headers, headers_only=False):
-            self._place(model, name, _shard(name, whole, model.get_parameter(name).shape, self.deployment.ranks))
+            self.place(model, name, _shard(name, whole, model.get_parameter(name).shape, self.deployment.ranks))
         return model
 
     def _random(self) -> Any:
@@ -108,7 +108,7 @@ class Loader(ABC):
         torch.manual_seed(0)
         for name, empty in list(model.named_parameters()):
             values = torch.randn(empty.shape) * 0.02 if empty.dim() > 1 else torch.ones(empty.shape)
-            self._place(model, name, values.to(empty.dtype))
+            self.place(model, name, values.to(empty.dtype))
         return model
 
     def _left_to_tie(self, names: Collection[str]) -> str | None:
@@ -124,14 +124,14 @@ class Loader(ABC):
         with torch.device("meta"):
             model = getattr(self.module, self.family.model)(self.stored_config.updated(**fields), strategy)
         for path, part in list(model.named_modules()):
-            if self.fp8 and isinstance(part, nn.Linear) and f"{path}.weight_scale" in names:
-                model.set_submodule(path, self.fp8_linear(part, self.fp8))
+            if self.scheme and isinstance(part, nn.Linear) and f"{path}.weight_scale" in names:
+                model.set_submodule(path, self.quantized_linear(part, self.scheme))
         return model
 
     def _tensors(self, headers: Headers, headers_only: bool) -> Iterator[tuple[str, torch.Tensor]]:
         """Whole, and under the names that the model has for them."""
         folder = self.deployment.folder
-        for stored_path, layer in weights.layers(folder, headers, self.fp8, vision=False, headers_only=headers_only):
+        for stored_path, layer in weights.layers(folder, headers, self.scheme, vision=False, headers_only=headers_only):
             path = _text_only_path(stored_path, self.family.body)
             if self.headless and not EMBEDDER_PARTS.match(path):
                 continue
@@ -157,7 +157,7 @@ class Loader(ABC):
                 adapted[name] = reshaped
         return adapted
 
-    def _place(self, model: Any, name: str, tensor: torch.Tensor) -> None:
+    def place(self, model: Any, name: str, tensor: torch.Tensor) -> None:
         path, _, kind = name.rpartition(".")
         layer = model.get_submodule(path)
         dtype = self.dtype_of(name, tensor)

@@ -56,8 +56,8 @@ def _load(
     deployment: Deployment, config: PreTrainedConfig, headers: Headers, dtype: torch.dtype, headers_only: bool
 ) -> Any:
     tensors = {}
-    fp8 = quantization.read(config.to_dict())
-    for path, layer in weights.layers(deployment.folder, headers, fp8, vision=True, headers_only=headers_only):
+    scheme = quantization.read(config.to_dict())
+    for path, layer in weights.layers(deployment.folder, headers, scheme, vision=True, headers_only=headers_only):
         for kind, tensor in weights.dequantized(layer).items():
             # transformers knows the names' older spellings, but takes no meta tensor. One zero stands in for it.
             values = torch.zeros((), dtype=dtype).expand(tensor.shape) if headers_only else tensor.to(dtype, copy=True)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from vllm_spyre.core.models.quantization import Fp8
+from vllm_spyre.core.models.quantization import Scheme
 from vllm_spyre.device.models import rope, weights
 from vllm_spyre.device.models.loader import Loader
 
@@ -16,14 +16,14 @@ class CardLoader(Loader):
     @property
     def _static(self) -> bool:
         """Whether activations have stored scales. The layer then takes one scale for its whole weight."""
-        return bool(self.fp8 and self.fp8.static)
+        return bool(self.scheme and self.scheme.static)
 
     def own_fields(self) -> dict[str, Any]:
         if self.config.model_type == "llava_next" and self.family.module == "granite":
             return {"head_dim": max(self.text["head_dim"], VISION_HEAD_SIZE), "pad_id": -1}
         return {}
 
-    def fp8_linear(self, linear: nn.Linear, fp8: Fp8) -> nn.Module:
+    def quantized_linear(self, linear: nn.Linear, scheme: Scheme) -> nn.Module:
         # Imported for FP8 alone: it is slow to load, and replaces a torch operation in the whole process.
         from fms_mo.aiu_addons.fp8.fp8_linear import FP8Linear
 
@@ -31,9 +31,9 @@ class CardLoader(Loader):
         # for each token is finer than one for the step, which would make a request depend on its neighbours.
         stored = {"strategy": "tensor" if self._static else "channel", "symmetric": True, "dynamic": False}
         inputs = stored if self._static else {"strategy": "token", "dynamic": True}
-        scheme = {"weights": stored, "input_activations": inputs if fp8.activations else None}
+        config = {"weights": stored, "input_activations": inputs if scheme.activations else None}
         with torch.device("meta"):
-            return FP8Linear(linear.in_features, linear.out_features, linear.bias is not None, scheme)
+            return FP8Linear(linear.in_features, linear.out_features, linear.bias is not None, config)
 
     def reshape(self, name: str, tensor: torch.Tensor) -> torch.Tensor | None:
         if self._static and name.endswith(weights.SCALES):
@@ -49,7 +49,7 @@ class CardLoader(Loader):
 
     def load(self) -> Any:
         model = super().load()
-        if self.fp8 and not self.fp8.activations:
+        if self.scheme and not self.scheme.activations:
             # With weights alone in FP8, the layer computes in its scale's type, and leaves the bias as it is.
             for layer in model.modules():
                 if getattr(layer, "has_bias", False):

@@ -7,9 +7,7 @@ import torch
 import torch.distributed as dist
 
 from vllm_spyre.device.cpu.layers import attention, norms
-from vllm_spyre.device.cpu.layers.products import Product
-
-Pack = Callable[..., Product]  # layers that read the same input -> one product
+from vllm_spyre.device.cpu.layers.linear import Pack
 
 
 class Block:

@@ -37,24 +37,30 @@ def _fbgemm(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
 def _plain(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
     if weight.dtype == torch.float32:
         return lambda x: functional.linear(x, weight, bias)
-    # torch's own bf16 product is slow for all but a few rows. Widen the weight in slices that stay in the cache.
-    slices = weight.split(max(1, WIDENED_VALUES // weight.shape[1]))
+    widened = widening(weight)
 
     def product(x: torch.Tensor) -> torch.Tensor:
-        if x.numel() <= FEW_ROWS * x.shape[-1]:
+        if x.numel() <= FEW_ROWS * x.shape[-1]:  # torch's own bf16 product is slow for more
             return functional.linear(x, weight, bias)
-        wide = x.float()
-        result = torch.cat([functional.linear(wide, rows.float()) for rows in slices], -1)
+        result = widened(x.float())
         return (result if bias is None else result.add_(bias)).to(x.dtype)
 
     return product
 
 
+def widening(weight: torch.Tensor) -> Product:
+    """A product in fp32 with a narrower weight, which is widened in slices that stay in the processor's cache."""
+    slices = weight.split(max(1, WIDENED_VALUES // weight.shape[1]))
+    return lambda x: torch.cat([functional.linear(x, rows.float()) for rows in slices], -1)
+
+
+def has_fbgemm() -> bool:
+    return "fbgemm" in torch.backends.quantized.supported_engines
+
+
 KERNELS = {  # fastest first
     "onednn-bf16": Kernel(lambda weight: weight.dtype == torch.bfloat16 and has_bf16_kernels(), _onednn),
-    "fbgemm": Kernel(
-        lambda weight: "fbgemm" in torch.backends.quantized.supported_engines and _is_narrow(weight), _fbgemm
-    ),
+    "fbgemm": Kernel(lambda weight: has_fbgemm() and _is_narrow(weight), _fbgemm),
     "onednn-fp32": Kernel(
         lambda weight: weight.dtype == torch.float32 and torch.backends.mkldnn.is_available(), _onednn
     ),
