@@ -46,6 +46,14 @@ def test_plain_vllm_serve_works_as_llm_d_runs_it(tmp_path):
     assert (home / ".senlib.json").read_text().strip() == SENLIB
 
 
+def test_verify_runs_in_the_image(tmp_path):
+    model = pods.tiny_granite(tmp_path / "model")
+    options = ["--rm", "--network=none", *HARDENED, f"--volume={model}:/mnt/models:ro,z", "--entrypoint=bash"]
+    command = f"vllm-spyre verify /mnt/models --json {' '.join(SMALL)}"
+    report = json.loads(output("podman", "run", *options, image("Containerfile.spyre"), "-c", command))
+    assert (report["verdict"], report["simulated"]) == ("passed", True)
+
+
 def test_the_spyre_image_does_not_fall_back_to_the_cpu():
     script = "rm -r /usr/local/lib/python3*/dist-packages/torch_sendnn; timeout 300 /opt/vllm/share/spyre-entrypoint /m"
     options = ["--rm", "--network=none", "--user=0", "--entrypoint=sh"]

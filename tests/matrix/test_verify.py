@@ -52,9 +52,10 @@ def test_pooling(family, env, forked, tiny):
         ("granite", "channel", 1, ON_CARD),
         ("llama3", "tensor", 2, CPU),
         ("mistral3", "weights", 1, CPU),
+        ("granite", "int8", 1, CPU),
     ],
 )
-def test_ranks_images_and_fp8(family, scheme, ranks, env, forked, tiny, tmp_path):
+def test_ranks_images_and_quantization(family, scheme, ranks, env, forked, tiny, tmp_path):
     folder = checkpoints.quantize(tiny(family), tmp_path / "fp8", scheme=scheme) if scheme else tiny(family)
     forked(verify, folder, [*SMALL, "-tp", str(ranks)], env, "passed")
 
@@ -65,6 +66,8 @@ def test_ranks_images_and_fp8(family, scheme, ranks, env, forked, tiny, tmp_path
     [
         (checkpoints.SMOL, SMALL, ON_CARD | NOISE),
         (checkpoints.SMOL, [*SMALL, "--dtype", "bfloat16"], CPU),
+        (checkpoints.SMOL, [*SMALL, "--quantization", "int8"], CPU),
+        ("cross-encoder/ms-marco-MiniLM-L6-v2", ["--quantization", "int8"], CPU),
         ("sentence-transformers/all-MiniLM-L6-v2", [], ON_CARD | ONE_SHAPE | NOISE),
         ("cross-encoder/ms-marco-MiniLM-L6-v2", [], ON_CARD | ONE_SHAPE | NOISE),
     ],

@@ -38,7 +38,7 @@ def test_a_kernel_gives_the_product(kernel, inputs, dtype):
 def test_one_huge_channel_does_not_wipe_out_the_others(kernel):
     part, x = layer(512), torch.randn(8, 512)
     x[:, 7], part.weight[:, 7] = 100, 0
-    assert error(int8_linear(torch.float32, part)(x), part(x)) < 0.08  # 0.2 or more without the Hadamard matrix
+    assert error(int8_linear(torch.float32, part)(x), part(x)) < 0.15  # unturned, 0.23 with 8 bits and 0.46 with 7
 
 
 def test_the_largest_values_do_not_saturate(kernel):

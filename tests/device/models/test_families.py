@@ -148,7 +148,8 @@ PROJECTOR = "multi_modal_projector.linear_1.weight"
     [
         ("llama", UP, lambda weight: weight.T.contiguous(), "1 resized"),
         ("llama", KEY, lambda weight: weight[:-3], "1 resized"),
-        ("llama", UP, lambda weight: weight.to(torch.int8), "of type I8"),
+        ("llama", UP, lambda weight: weight.to(torch.int8), "is int8, and lacks"),
+        ("llama", UP, lambda weight: weight.to(torch.int16), "of type I16"),
         ("llama", UP, lambda weight: weight.to(torch.float8_e4m3fn), "lacks a weight_scale"),
         ("llama", f"{UP}_scale", lambda _: torch.ones(1), "1 unused"),
         ("granite", "model.embed_tokens.weight", None, "1 missing"),

@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-from contextvars import ContextVar
 from functools import lru_cache
 from typing import NoReturn
 
@@ -26,7 +25,6 @@ MAX_BAD_WORDS_CHARS = 16384  # in all; they are tokenized on the event loop
 MAX_IMAGES = 16
 IMAGE_LIMITS = {"VLLM_MAX_IMAGE_PIXELS": 20_000_000, "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 4 * 25_000_000}
 
-engine_config = ContextVar[VllmConfig]("engine_config")  # of the engine whose request is being checked
 _max_model_len = sys.maxsize  # of a server's one engine
 _counters = lru_cache(maxsize=1)(Counters)
 
@@ -56,7 +54,7 @@ def room_for_reply(prompt_len: int) -> int:
 
 
 def validate(inputs: EngineInput, params: SamplingParams | PoolingParams) -> None:
-    config = engine_config.get()
+    config = requests.engine_config.get()
     model = config.model_config
     prompt = inputs.get("prompt_token_ids") or ()
     # vLLM lets a vision model's prompt have any id that the tokenizer knows. Ours embed them all.

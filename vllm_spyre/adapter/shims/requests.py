@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Callable
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -13,6 +13,7 @@ from vllm_spyre.adapter.inputs import allowance
 from vllm_spyre.adapter.shims import around, shim, vllm_source
 
 SERVER_MODULE = "vllm.entrypoints.launchers.app"
+engine_config = ContextVar[Any]("engine_config")  # of the engine whose request is being checked
 
 
 @shim(condition=lambda: 'tokenizer(prompt["prompt"], **kwargs)' in vllm_source("renderers/hf.py"))
@@ -64,13 +65,11 @@ def name_the_engine() -> None:
 
     @around(InputProcessor, "process_inputs")
     def process_inputs(upstream: Callable, self: InputProcessor, *args: Any, **kwargs: Any) -> Any:
-        from vllm_spyre.adapter.inputs import validation
-
-        token = validation.engine_config.set(self.vllm_config)
+        token = engine_config.set(self.vllm_config)
         try:
             return upstream(self, *args, **kwargs)
         finally:
-            validation.engine_config.reset(token)
+            engine_config.reset(token)
 
 
 @shim(condition=lambda: "resumable" not in vllm_source("platforms/interface.py"))

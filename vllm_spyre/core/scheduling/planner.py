@@ -96,8 +96,8 @@ class Planner:
         if prompt is None or (self.limits.padded and rows and self._yields(prompt, rows, now)):
             return Plan(rows=self._decode(rows, odds))
 
+        self._count_overtaking(prompt, contenders)
         chosen = self._packed(prompt, prompts, rows, free_blocks) if self.packs else (prompt,)
-        self._overtaken = 0 if min(contenders, key=_turn) in chosen else self._overtaken + 1
         switched = any(other.running and other.id == self._latest and other not in chosen for other in prompts)
         self._latest, self._chunk_began = prompt.id, now
         # A CPU reads each weight once for a step, so decode rows ride along with a chunk.
@@ -114,9 +114,13 @@ class Planner:
             prompt = self._next_prompt(contenders, self._spare(prompts, rows, free_blocks))
             if prompt is None or prompt.scored or prompt.length - prompt.done > room:
                 break
+            self._count_overtaking(prompt, contenders)
             chosen[prompt.id] = prompt
             room -= prompt.length - prompt.done
         return tuple(chosen.values())
+
+    def _count_overtaking(self, prompt: Prompt, contenders: Sequence[Prompt]) -> None:
+        self._overtaken = 0 if prompt is min(contenders, key=_turn) else self._overtaken + 1
 
     def _contenders(self, prompts: Sequence[Prompt], rows: Sequence[Row]) -> list[Prompt]:
         """The prompts that are under way, and those that may take a free place."""

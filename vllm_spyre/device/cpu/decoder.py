@@ -9,7 +9,7 @@ from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.scheduling.geometry import Span
 from vllm_spyre.core.scheduling.limits import Limits
 from vllm_spyre.device.backend import Decoder, Heartbeat
-from vllm_spyre.device.cpu.layers import attention, norms, rope
+from vllm_spyre.device.cpu.layers import attention, norms, products, rope
 from vllm_spyre.device.cpu.layers.block import Block
 from vllm_spyre.device.cpu.layers.linear import packer
 from vllm_spyre.device.cpu.loader import CpuLoader
@@ -52,7 +52,7 @@ class CpuDecoder(Decoder):
         self.run([Span([0, 0], [1], 0, 1, 1, decoding=False)], embed)
         self.run([Span([0, 0], [1], 1, 2, 1, decoding=True)], embed)
 
-    @torch.inference_mode()
+    @products.running()
     def run(self, spans: Sequence[Span], embed: Embed | None) -> torch.Tensor:
         tokens: list[int] = []
         places: list[int] = []

@@ -11,6 +11,7 @@ from transformers import AttentionInterface, PreTrainedConfig
 
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.device.backend import Encoder, Heartbeat
+from vllm_spyre.device.cpu.layers import products
 from vllm_spyre.device.cpu.layers.linear import packer
 from vllm_spyre.device.cpu.threads import Threads
 from vllm_spyre.device.models import encoder
@@ -35,7 +36,7 @@ class CpuEncoder(Encoder):
     def warm_up(self) -> None:
         self.run([Text([self._inputs.pad_id])])
 
-    @torch.inference_mode()
+    @products.running()
     def run(self, texts: Sequence[Text]) -> tuple[torch.Tensor, int]:
         self._threads.adapt()
         rows = [self._inputs.of(text) for text in texts]

@@ -40,8 +40,8 @@ def layers(
         layer = {name.rpartition(".")[2]: _read(name, headers[name], headers_only) for name in names}
         if scheme and {"weight", "weight_scale"} <= layer.keys():
             layer = _quantized(folder, path, layer, scheme)
-        elif any(tensor.dtype in QUANTIZED.values() for tensor in layer.values()):
-            raise Refusal(f"{path} in {folder} has 8 bits, and lacks a weight_scale or a quantization_config.")
+        elif kinds := [kind for kind, dtype in QUANTIZED.items() if any(t.dtype == dtype for t in layer.values())]:
+            raise Refusal(f"{path} in {folder} is {kinds[0]}, and lacks a weight_scale or a quantization_config.")
         yield path, layer
 
 

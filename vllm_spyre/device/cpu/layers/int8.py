@@ -1,8 +1,8 @@
 """Matrix products in int8, with a scale for each output and each token, so that no reply depends on its neighbours.
 
 A few channels of a language model's activations are a hundred times larger than the rest, and would take all of the
-range. So both sides are first turned by a Hadamard matrix, which spreads each channel over its group and leaves the
-product as it is. That needs no calibration data.
+range. So both sides are first turned by a Hadamard matrix, which spreads each channel over its group and only
+scales the product. That needs no calibration data.
 """
 
 import math
@@ -49,12 +49,12 @@ KERNELS = {"fbgemm": Kernel(products.has_fbgemm, _fbgemm), "plain": Kernel(lambd
 
 def rounded(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The turned weight in int8, and a scale for each output."""
-    values, scales = [], []
+    values, scales, channels = [], [], weight.shape[1]
     for rows in weight.split(ROUNDED_ROWS):
-        turned = _turned(rows.float(), _hadamard(weight.shape[1]))
+        turned = _hadamard(channels)(rows.float())
         scale = _largest(turned) / 127
         values.append(turned.div_(scale).round_().to(torch.int8))
-        scales.append(scale.flatten())
+        scales.append(scale.flatten() / _group(channels))
     return torch.cat(values), torch.cat(scales)
 
 
@@ -63,7 +63,7 @@ def pack(values: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor | None, 
     multiply, hadamard = kernel.pack(values, scales, _levels(kernel)), _hadamard(values.shape[1])
 
     def product(x: torch.Tensor) -> torch.Tensor:
-        turned = _turned(x.float(), hadamard)
+        turned = hadamard(x.float())
         largest = _largest(turned)
         result = multiply(turned.div_(largest)).mul_(largest)
         return (result if bias is None else result.add_(bias)).type(dtype)
@@ -71,20 +71,22 @@ def pack(values: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor | None, 
     return product
 
 
-def _turned(x: torch.Tensor, hadamard: torch.Tensor) -> torch.Tensor:
-    return x.reshape(-1, hadamard.shape[0]).mm(hadamard).view_as(x)
-
-
 def _largest(x: torch.Tensor) -> torch.Tensor:
     return x.abs().amax(-1, True).clamp_min_(TINY)
 
 
 @cache
-def _hadamard(channels: int) -> torch.Tensor:
-    matrix = torch.ones(1, 1)
-    while len(matrix) < math.gcd(channels, GROUP):
+def _hadamard(channels: int) -> Product:
+    """Turns fp32 rows. Its entries are 1 and -1, so with both sides turned, a product is `_group` times as large."""
+    group, matrix = _group(channels), torch.ones(1, 1)
+    while len(matrix) < group:
         matrix = torch.kron(matrix, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
-    return matrix / len(matrix) ** 0.5
+    multiply = products.pack(matrix, None)
+    return lambda x: multiply(x.reshape(-1, group)).view_as(x)
+
+
+def _group(channels: int) -> int:
+    return math.gcd(channels, GROUP)
 
 
 @cache

@@ -1,7 +1,8 @@
 """Matrix products in floating point, on weights packed once for the best kernel that this processor has."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -52,6 +53,13 @@ def widening(weight: torch.Tensor) -> Product:
     """A product in fp32 with a narrower weight, which is widened in slices that stay in the processor's cache."""
     slices = weight.split(max(1, WIDENED_VALUES // weight.shape[1]))
     return lambda x: torch.cat([functional.linear(x, rows.float()) for rows in slices], -1)
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """Around a step. torch would ask each packed weight for `__torch_function__`, at the cost of a C++ exception."""
+    with torch.inference_mode(), torch._C.DisableTorchFunction():
+        yield
 
 
 def has_fbgemm() -> bool:
