@@ -171,18 +171,18 @@ def quantize(source, folder, scale_type=torch.float32, scheme="channel", ignore=
         weight = weights[f"{path}.weight"].float()
         largest = weight.abs().amax(1, keepdim=True) if strategy == "channel" else weight.abs().max().reshape(1)
         headroom = 2 ** torch.randint(6, largest.shape, generator=generator)
-        if scheme == "int8":
-            scale = (largest / 127).to(scale_type)
-            weights[f"{path}.weight"] = (weight / scale).round().clamp(-128, 127).to(torch.int8)
-        else:
-            scale = (largest * headroom / 448).to(scale_type)
-            weights[f"{path}.weight"] = (weight / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+        scale = (largest / 127 if scheme == "int8" else largest * headroom / 448).to(scale_type)
+        weights[f"{path}.weight"] = _rounded(weight / scale, scheme == "int8")
         weights[f"{path}.weight_scale"] = scale
         if activations and not activations["dynamic"]:
             weights[f"{path}.input_scale"] = torch.tensor([64 / 448], dtype=scale_type)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     edit_config(folder, quantization_config=quantization_config(scheme, ignored))
     return folder
+
+
+def _rounded(values, int8):
+    return values.round().clamp(-128, 127).to(torch.int8) if int8 else values.clamp(-448, 448).to(torch.float8_e4m3fn)
 
 
 def quantization_config(scheme, ignored=()):
@@ -214,13 +214,14 @@ def quantization_config(scheme, ignored=()):
 
 def dequantize(source, folder):
     """An fp32 copy with the values that a quantized checkpoint stands for."""
+    int8 = json.loads((source / "config.json").read_text())["quantization_config"]["format"] == "int-quantized"
 
     def widen(weights):
         for name in [name for name in weights if name.endswith(("_scale", "_zero_point"))]:
             scale, weight = weights.pop(name), name.removesuffix("_scale")
             if name.endswith("weight_scale"):
                 if weights[weight].dtype.itemsize > 1:
-                    weights[weight] = (weights[weight] / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+                    weights[weight] = _rounded(weights[weight] / scale, int8)
                 weights[weight] = weights[weight].float() * scale.float()
 
     edit_weights(copy(source, folder), widen)
