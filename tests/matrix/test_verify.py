@@ -91,6 +91,7 @@ def test_flags_that_get_in_its_way(flags, forked, tiny):
     ("env", "verdict", "said"),
     [
         ({"CARD_DEFECTS": "reply"}, "failed", "A server turns it off, as does VLLM_SPYRE_PREEMPTION=0"),
+        ({"CARD_DEFECTS": "draft_order:raise"}, "failed", "The answers are right with those features off"),
         ({"CARD_DEFECTS": "reply", "VLLM_SPYRE_PREEMPTION": "0"}, "passed", "preemption was not probed"),
         ({"CARD_DEFECTS": "reply", "VLLM_SPYRE_SELF_TEST": "0"}, "failed", "fail    answers   The long one's next"),
         ({"CARD_DEFECTS": "batch:nan"}, "failed", "It stopped: The self-test's logits are not finite"),

@@ -78,8 +78,16 @@ class Report:
                 f"A decode step takes {1e3 * cost.fixed:.1f} ms, plus {1e3 * cost.per_row:.2f} ms for each row "
                 f"and {1e6 * cost.per_slot:.2f} ms for each 1,000 slots."
             )
-        parts.append(VERDICTS[self.verdict][1] + (" The device was SIMULATED." if self.simulation else ""))
+        last = VERDICTS[self.verdict][1]
+        if self._only_probes_failed():
+            last += " The answers are right with those features off, which is how a server will run."
+        parts.append(last + (" The device was SIMULATED." if self.simulation else ""))
         return "\n\n".join(parts)
+
+    def _only_probes_failed(self) -> bool:
+        failed = {finding.topic for finding in self.findings if finding.status == "fail"}
+        answers = {finding.status for finding in self.findings if finding.topic == "answers"}
+        return failed == {"self-test"} and answers == {"ok"}
 
     def _printable(self) -> list[Finding]:
         findings = self.findings

@@ -6,7 +6,7 @@ that a start that cannot work is refused at once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol
 
@@ -55,10 +55,6 @@ class Backend(Description, Protocol):
 
     def runs_self_test(self, deployment: Deployment) -> bool:
         return self.needs_self_test and deployment.settings.self_test and isinstance(deployment.limits, Limits)
-
-    def simulation(self, environ: Mapping[str, str]) -> str | None:
-        """What stands in for the device here, if anything does."""
-        return None
 
     def verify_decoder(self, deployment: Deployment, config: PreTrainedConfig, headers: Headers) -> None:
         """Refuse weights that `load_decoder` could not place."""

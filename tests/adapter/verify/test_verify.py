@@ -24,6 +24,7 @@ def test_wrong_replies_fail_and_the_report_says_simulated_and_holds_no_secret(ti
     result = subprocess.run([BIN / "vllm-spyre", "verify", folder, *flags], env=env, capture_output=True, text=True)
     report = json.loads(result.stdout)
     assert (result.returncode, report["ok"], report["verdict"], report["simulated"]) == (1, False, "failed", True)
+    assert "a Spyre card (SIMULATED)" in result.stdout and "CARD_MODE=model" in result.stdout
     assert "sesame" not in result.stdout and "***" in result.stdout
 
     def statuses(topic):

@@ -58,7 +58,7 @@ def test_a_row_does_not_depend_on_its_neighbours_and_zeros_stay_finite(kernel):
 
 def test_a_real_model_stays_close_to_transformers():
     prompt = AutoTokenizer.from_pretrained(checkpoints.SMOL).encode(checkpoints.STORY)
-    with cpu_engine(checkpoints.SMOL, quantization="int8", **SMALL) as llm:
+    with cpu_engine(checkpoints.SMOL, quantization="INT8 ", **SMALL) as llm:
         (result,) = generate(llm, [prompt], prompt_logprobs=0)
     found = torch.tensor([row[token].logprob for row, token in zip(result.prompt_logprobs[1:], prompt[1:])])
     rows = reference_model(checkpoints.SMOL)(torch.tensor([prompt])).logits[0, :-1].log_softmax(-1)

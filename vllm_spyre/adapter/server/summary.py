@@ -1,5 +1,6 @@
 """The last line of start-up."""
 
+import os
 import time
 from argparse import Namespace
 
@@ -17,7 +18,7 @@ HEADINGS = {State.ON: "On", State.OFF_BY_SETTING: "Off by a setting", State.OFF_
 
 def summary(deployment: Deployment, args: Namespace) -> str:
     seconds = time.time() - psutil.Process().create_time()
-    device = backend.named(deployment.backend).device
+    device = backend.named(deployment.backend).device_here(os.environ)
     ranks = f" x {deployment.ranks}" if deployment.ranks > 1 else ""
     return (
         f"Ready after {seconds:.0f} s at {_address(args)}. "

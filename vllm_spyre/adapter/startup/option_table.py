@@ -77,11 +77,11 @@ REFUSED: dict[str, dict[str, tuple[Any, ...]]] = {
         "load_format": ("auto", "safetensors", "hf", "dummy"),
         "config_format": ("auto", "hf"),
         "model_impl": ("auto", "vllm"),
-        "quantization": (None, "compressed-tensors", "int8"),
         "worker_cls": ("auto",),
         **_unless(OFF, "quantization_config hf_config_path model_weights model_class_overrides disable_sliding_window"),
         **_unless(OFF, "diffusion_config engram_config attention_config.use_non_causal"),
     },
+    "a quantization other than int8 or compressed-tensors": {"quantization": (None, "compressed-tensors", "int8")},
     "embeddings as input": _unless(OFF, "enable_prompt_embeds enable_mm_embeds mm_tensor_refs_config"),
     "changes to sampling, and extra outputs": {
         **_unless(OFF, "watermark_config masked_token_ids enable_trace_replay"),

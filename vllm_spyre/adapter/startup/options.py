@@ -60,6 +60,11 @@ def of_variables() -> list[Finding]:
     return findings
 
 
+def quantization(given: str | None) -> str | None:
+    """vLLM takes this name in any letter case."""
+    return given and given.strip().lower()
+
+
 def flag(name: str) -> str:
     if name == "_api_process_count":
         return "--api-server-count"
@@ -74,7 +79,7 @@ def _as_typed(name: str, value: Any) -> str:
 
 
 def _flatten(values: Mapping[str, Any]) -> dict[str, Any]:
-    flat = dict(values)
+    flat = {**values, "quantization": quantization(values.get("quantization"))}
     for name in NESTED & values.keys():
         config = values[name]
         if is_dataclass(config):

@@ -120,14 +120,16 @@ def _validate_model(request: Request, host: Host, backend: Backend, usable_optio
         vars(args).update(config.fixed_arguments(args.allowed_media_domains))
         if not usable_options:  # vLLM would fetch a draft model that we have refused
             args.speculative_config = args.spec_method = args.spec_model = args.spec_tokens = None
-        int8 = args.quantization == "int8"
-        if int8:  # vLLM does not know that name
+        quantization = options.quantization(args.quantization)
+        if quantization != "compressed-tensors":  # vLLM does not know int8, and any other has been refused
             args.quantization = None
         model = inspection.inspect(args, host.settings)
         use = "pooling" if model.pooling else "generation"
         described = ", ".join(filter(None, (model.architecture, model.quantized)))
         findings.append(Finding("model", "ok", f"{described}, for {use}."))
-        planned = plan.make(backend, host, _model_facts(model), config.read_flags(args, model.config, int8))
+        planned = plan.make(
+            backend, host, _model_facts(model), config.read_flags(args, model.config, quantization == "int8")
+        )
         findings += planned.findings
         deployment = planned.deployment
         findings += inspection.check_weights(args, backend, deployment, model, download=request.purpose != "check")

@@ -7,11 +7,13 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
+from traceback import format_tb
 from typing import Any, TypeVar
 
 from vllm import envs
 
 from vllm_spyre.core import signals
+from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.startup import report
 
 logger = logging.getLogger("vllm.spyre")
@@ -60,7 +62,8 @@ def _run(stage: Callable[[], Iterator[Item]], sender: Connection) -> None:
         for item in stage():
             sender.send(item)
     except Exception as error:
-        logger.debug("The stage's fault came from here.", exc_info=True)
+        if not isinstance(error, Refusal):  # the frames alone: its text may hold a secret, which the report hides
+            logger.error("%s came from here:\n%s", type(error).__name__, "".join(format_tb(error.__traceback__)))
         sender.send(Ended(report.cause(error)))
     else:
         sender.send(None)

@@ -61,7 +61,7 @@ def compare(config: VllmConfig, dtype: str, answers: Sequence[Reply | Pooled]) -
                 yield Finding(TOPIC, "unknown", f"{answer.name}: transformers' own answer is not finite.")
                 continue
             tolerance = scale * max(TOLERANCES[type(answer)][name] for name in formats)
-            found = f"the {what} are {distance:.2g} from transformers' in {dtype}"
+            found = f"the {what} differ by {distance:.2g} from transformers' in {dtype}"
             text = f"{answer.name}: {found}; {tolerance:.2g} is allowed."
             yield Finding(TOPIC, "ok" if distance <= tolerance else "fail", text)
 

@@ -37,6 +37,13 @@ class Description(Protocol):
     def is_present(self, machine: Machine) -> bool:
         """Whether to choose it when no back end is named."""
 
+    def simulation(self, environ: Mapping[str, str]) -> str | None:
+        """What stands in for the device here, if anything does."""
+        return None
+
+    def device_here(self, environ: Mapping[str, str]) -> str:
+        return f"{self.device} (SIMULATED)" if self.simulation(environ) else self.device
+
     def require(self, host: Host) -> None:
         """Refuse at once if it cannot run here at all."""
 

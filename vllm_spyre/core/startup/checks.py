@@ -24,10 +24,11 @@ RING_SLOTS, RING_SLOT_BYTES = 10, MIB // 2
 
 def of_host(backend: Description, host: Host, hub_folder: str) -> list[Finding]:
     environ = host.environ
-    threads = backend.threads(host)
+    count = backend.threads(host)
+    threads = "1 thread" if count == 1 else f"{count} threads"
     unused = [*settings.unused(environ), *unused_cpu_variables(environ, backend.vllm_variables(environ))]
     return [
-        Finding("back end", "ok", f"{backend.name}, for {backend.device}, with {threads} threads for each rank."),
+        Finding("back end", "ok", f"{backend.name}, for {backend.device_here(environ)}, with {threads} for each rank."),
         *backend.check_host(host),
         *(Finding("settings", "note", f"{name} is not used by this back end.") for name in unused),
         installed_versions(),

@@ -111,7 +111,7 @@ class Sendnn(Backend):
     def simulation(self, environ: Mapping[str, str]) -> str | None:
         runtime = find_spec("torch_sendnn")
         if runtime and runtime.origin and Path(runtime.origin).with_name("SIMULATED").exists():
-            return "the simulated card of this project's tests"
+            return "the simulated card of this project's tests, whose answers are right only with CARD_MODE=model"
         compute = environ.get("FLEX_COMPUTE", environment.DEFAULTS["FLEX_COMPUTE"])
         return None if compute == "SENTIENT" else f"FLEX_COMPUTE={compute}"
 

@@ -5,6 +5,7 @@ range. So both sides are first turned by a Hadamard matrix, which spreads each c
 scales the product. That needs no calibration data.
 """
 
+import logging
 import math
 import warnings
 from collections.abc import Callable
@@ -15,6 +16,8 @@ import torch
 
 from vllm_spyre.device.cpu.layers import products
 from vllm_spyre.device.cpu.layers.products import Product
+
+logger = logging.getLogger("vllm.spyre")
 
 GROUP = 64  # channels that are turned together
 ROUNDED_ROWS = 256  # of a weight at a time, so that no fp32 copy of it is made
@@ -59,8 +62,8 @@ def rounded(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def pack(values: torch.Tensor, scales: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> Product:
-    kernel = next(kernel for kernel in KERNELS.values() if kernel.is_present())
-    multiply, hadamard = kernel.pack(values, scales, _levels(kernel)), _hadamard(values.shape[1])
+    name = next(name for name, kernel in KERNELS.items() if kernel.is_present())
+    multiply, hadamard = KERNELS[name].pack(values, scales, _levels(name)), _hadamard(values.shape[1])
 
     def product(x: torch.Tensor) -> torch.Tensor:
         turned = hadamard(x.float())
@@ -90,8 +93,10 @@ def _group(channels: int) -> int:
 
 
 @cache
-def _levels(kernel: Kernel) -> int:
+def _levels(kernel: str) -> int:
     """Without VNNI, x86 adds pairs of products in 16 bits, which the full range overflows. So try it."""
     ones = torch.ones(64, 64)
-    sums = kernel.pack((ones * 127).to(torch.int8), ones[0], 127)(ones)
-    return 127 if torch.allclose(sums, ones * 64 * 127) else 63
+    sums = KERNELS[kernel].pack((ones * 127).to(torch.int8), ones[0], 127)(ones)
+    bits = 8 if torch.allclose(sums, ones * 64 * 127) else 7
+    logger.info("int8 runs in the %s kernel, with activations of %d bits.", kernel, bits)
+    return 2 ** (bits - 1) - 1
