@@ -73,6 +73,7 @@ class CpuDecoder(Decoder):
             block.update(hidden, block.attend(step))
 
         # Past the last layer's keys and values, only the tokens that need logits matter.
+        self._heartbeat()
         last.store(hidden, step)
         if not wanted:
             return torch.empty(0, 0)
