@@ -87,7 +87,7 @@ SUITES = {
         limits=(512, 8),
         # The host needs a second to compute 8 rows. Unless the modelled time hides that, drafts are measured as dear.
         card={"CARD_MODE": "model", "CARD_TIME_SCALE": "30", "VLLM_SPYRE_SELF_TEST": "0"},
-        flags=["--num-gpu-blocks-override=65"],  # the fewest that IBM's plugin takes; each layer copies them all
+        flags=["--num-gpu-blocks-override=72"],  # IBM's plugin refuses fewer; each layer copies them all
     ),
     "card-scoring": on_card("prompt logprobs", "score", features.measure),
     "card-images": on_card("images", "images", features.measure, model=TINY + "llava-next", limits=(1024, 8), flags=[]),
