@@ -1,6 +1,7 @@
 """The command line and environment of each server, and what must be built before it starts."""
 
 import os
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -28,6 +29,11 @@ class Setup:
     peers: Path  # holds the peers, and the models made for the benchmarks
     serve: list[str]  # our server, up to the model's name
     extra: list[str]  # further arguments for our server
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def peer(name: str, setup: Setup) -> Path:
@@ -91,7 +97,7 @@ def command(server: str, suite: Suite, setup: Setup) -> Command:
     backend = "sendnn" if suite.simulated else "eager"
     if server == IBM:
         env |= {"SENDNN_INFERENCE_DYNAMO_BACKEND": backend} | ({} if suite.limits else IBM_POOLING)
-        env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}  # it wants both even with one rank
+        env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}  # it wants both even with one rank
         return Command([str(peer(IBM, setup) / "venv/bin/vllm"), "serve", *words], env)
     if server == INT8:
         words.append("--quantization=int8")
