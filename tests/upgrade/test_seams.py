@@ -190,6 +190,7 @@ def step(batch: Batch, output: Output | None):
 SHIMS = """
 from vllm.core import Scheduler
 def shim(until=None, condition=None): return lambda function: function
+def around(owner, name): return lambda function: function
 
 @shim(until="2.1")
 def alias():
@@ -203,6 +204,11 @@ def patches_what_vllm_never_calls():
 @shim(condition=lambda: True)
 def runs_on_every_version():
     from vllm.tools import deleted  # BREAK vllm.tools.deleted: Gone
+    from vllm import tools
+    @around(tools, "moved")  # BREAK vllm.tools.moved: setting it has no effect
+    def moved(upstream): ...
+    around(Scheduler, "expired")(moved)  # BREAK Scheduler.expired: setting it has no effect
+    around(Scheduler, "schedule")(moved)
 
 @shim(until="2.0")
 def over():

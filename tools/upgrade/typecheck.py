@@ -135,10 +135,18 @@ class Program:
                 for scope in self._receivers(node):
                     self._add(place, "set" if (node.line, node.name) in stores else "read", scope, node.name)
             elif isinstance(node, nodes.CallExpr):
+                self._read_wrapping(place, node)
                 callee = types.get_proper_type(self.types.get(node.callee))
                 if isinstance(callee, types.CallableType) and callee.name:
                     title = ".".join(reversed(callee.name.split(" of ")))  # mypy says "method of Class"
                     self.calls[place, title] = parameters(callee), node.arg_kinds.count(nodes.ARG_POS)
+
+    def _read_wrapping(self, place: Place, call: nodes.CallExpr) -> None:
+        """`shims.around` takes the name that it replaces as a string."""
+        match call.callee, call.args:
+            case nodes.NameExpr(name="around"), [nodes.RefExpr(node=owner), nodes.StrExpr(value=name)]:
+                if isinstance(owner, Scope):
+                    self._add(place, "set", owner, name)
 
     def _read_subclasses(self, file: str, tree: nodes.MypyFile) -> None:
         for info in (entry.node for entry in tree.names.values()):

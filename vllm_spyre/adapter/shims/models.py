@@ -2,13 +2,14 @@
 
 import re
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partialmethod
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from vllm_spyre.adapter.shims import shim, vllm_source
+from vllm_spyre.adapter.shims import around, shim, vllm_source
 
 
 @shim(
@@ -42,14 +43,11 @@ def leave_unknown_models_to_start_up() -> None:
     """With HF_HUB_OFFLINE, vLLM raises for any model that is not there yet, before we can wait for it or explain."""
     from vllm.engine import arg_utils
 
-    upstream = arg_utils.get_model_path
-
-    def get_model_path(model: str, revision: str | None = None) -> str:
+    @around(arg_utils, "get_model_path")
+    def get_model_path(upstream: Callable, model: str, revision: str | None = None) -> str:
         with suppress(OSError, ValueError):
             return str(upstream(model, revision))
         return model
-
-    arg_utils.get_model_path = get_model_path
 
 
 @shim(condition=lambda: "v.lower() for k, v in tokenizer.special_tokens_map" in vllm_source("tokenizers/hf.py"))
@@ -99,13 +97,10 @@ def keep_empty_documents() -> None:
 
     from vllm_spyre.adapter.inputs.pooling_inputs import PairTokenizer
 
-    upstream = CrossEncoderIOProcessor.__init__
-
-    def initialize(self: Any, *args: Any, **kwargs: Any) -> None:
+    @around(CrossEncoderIOProcessor, "__init__")
+    def initialize(upstream: Callable, self: Any, *args: Any, **kwargs: Any) -> None:
         upstream(self, *args, **kwargs)
         self.tokenizer = PairTokenizer(self.tokenizer)
-
-    CrossEncoderIOProcessor.__init__ = initialize
 
 
 @shim(

@@ -3,12 +3,13 @@
 import asyncio
 import re
 import sys
-from functools import cache, wraps
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 
-from vllm_spyre.adapter.shims import shim, vllm_source
+from vllm_spyre.adapter.shims import around, shim, vllm_source
 from vllm_spyre.core import signals
 
 API_SERVER = "entrypoints/launchers/api_server/entry.py"
@@ -26,18 +27,14 @@ def fail_with_the_engine() -> None:
     """vLLM's server exits with 0 when its engine dies, which a supervisor takes for a job well done."""
     from vllm.entrypoints.launchers.api_server import entry
 
-    upstream = entry.serve_http
-
-    @wraps(upstream)
-    async def serve_http(app: Any, *args: Any, **kwargs: Any) -> Any:
+    @around(entry, "serve_http")
+    async def serve_http(upstream: Callable, app: Any, *args: Any, **kwargs: Any) -> Any:
         state = app.state
         closing = await upstream(app, *args, **kwargs)
         if state.engine_client.errored and not state.drain.begun:
             await closing
             sys.exit("vllm-spyre: The engine died. The log above has the cause, if it left one.")
         return closing
-
-    entry.serve_http = serve_http
 
 
 @shim(
@@ -52,10 +49,8 @@ def drain_before_the_engine_stops() -> None:
     """
     from vllm.entrypoints.launchers.api_server import entry
 
-    upstream = entry.serve_http
-
-    @wraps(upstream)
-    async def serve_http(app: Any, *args: Any, **kwargs: Any) -> Any:
+    @around(entry, "serve_http")
+    async def serve_http(upstream: Callable, app: Any, *args: Any, **kwargs: Any) -> Any:
         engine = app.state.engine_client
         stop, loop = engine.shutdown, asyncio.get_running_loop()
 
@@ -69,8 +64,6 @@ def drain_before_the_engine_stops() -> None:
         finally:
             del engine.shutdown
 
-    entry.serve_http = serve_http
-
 
 @shim(condition=lambda: "raise KeyboardInterrupt" in vllm_source(API_SERVER), at_start=False)
 @cache
@@ -78,14 +71,10 @@ def stop_quietly_during_start_up() -> None:
     """Just before it binds its port, vLLM sets a handler for SIGTERM that raises wherever start-up happens to be."""
     from vllm.entrypoints.launchers.api_server import entry
 
-    upstream = entry.setup_server
-
-    @wraps(upstream)
-    def setup_server(*args: Any, **kwargs: Any) -> Any:
+    @around(entry, "setup_server")
+    def setup_server(upstream: Callable, *args: Any, **kwargs: Any) -> Any:
         signals.exit_quietly_on_signals()
         return upstream(*args, **kwargs)
-
-    entry.setup_server = setup_server
 
 
 @shim(condition=lambda: not re.search("death_pipe|parent_process", vllm_source("v1/engine/core.py")))
@@ -93,14 +82,10 @@ def end_the_engine_with_its_parent() -> None:
     """vLLM's engine outlives a server that is killed. With several ranks, none of our code runs in it before this."""
     from vllm.v1.executor.abstract import Executor
 
-    upstream = Executor.__init__
-
-    @wraps(upstream)
-    def init(*args: Any, **kwargs: Any) -> None:
+    @around(Executor, "__init__")
+    def init(upstream: Callable, *args: Any, **kwargs: Any) -> None:
         signals.die_with_parent()
         upstream(*args, **kwargs)
-
-    Executor.__init__ = init
 
 
 def prepare_server() -> None:

@@ -2,13 +2,14 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 from vllm.engine.arg_utils import AsyncEngineArgs, EngineArgs
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
-from vllm_spyre.adapter.shims import shim, vllm_source
+from vllm_spyre.adapter.shims import around, shim, vllm_source
 from vllm_spyre.core import signals
 from vllm_spyre.core.errors import Refusal
 from vllm_spyre.core.startup import report
@@ -44,10 +45,9 @@ def decide_before_config() -> None:
 @shim(condition=lambda: "Namespace" not in vllm_source("platforms/interface.py"))
 def validate_the_command_line() -> None:
     """No platform hook sees the front end's options, or a fault in parsing them."""
-    upstream = FlexibleArgumentParser.parse_args
 
-    @wraps(upstream)
-    def parse_args(self: FlexibleArgumentParser, args: list[str] | None = None, namespace: Any = None) -> Namespace:
+    @around(FlexibleArgumentParser, "parse_args")
+    def parse_args(upstream: Callable, self: Any, args: list[str] | None = None, namespace: Any = None) -> Namespace:
         command = _command(self) if args is None else None
         if command:
             report.print_refusals_plainly()
@@ -56,8 +56,6 @@ def validate_the_command_line() -> None:
         if command in ("serve", "launch", "run-batch"):
             return _accept(self, command)
         return upstream(self, args, namespace)
-
-    FlexibleArgumentParser.parse_args = parse_args
 
 
 def _command(parser: FlexibleArgumentParser) -> str | None:
