@@ -26,7 +26,7 @@ MAX_IMAGES = 16
 IMAGE_LIMITS = {"VLLM_MAX_IMAGE_PIXELS": 20_000_000, "VLLM_MAX_MEDIA_REQUEST_DECODE_BYTES": 4 * 25_000_000}
 
 _max_model_len = sys.maxsize  # of a server's one engine
-_counters = lru_cache(maxsize=1)(Counters)
+_counters = lru_cache(maxsize=8)(Counters)  # one for each engine of this process
 
 
 def configure(config: VllmConfig) -> None:
