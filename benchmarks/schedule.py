@@ -1,5 +1,6 @@
-"""python -m benchmarks.schedule: the time of `schedule()` on the simulated card, with 4,000 requests waiting."""
+"""python -m benchmarks.schedule [--cpu]: the time of `schedule()` with 4,000 requests waiting."""
 
+import argparse
 import os
 import random
 import sys
@@ -49,7 +50,10 @@ def time_steps(engine: Any, shared: int, shares: int) -> list[float]:
 
 def main() -> None:
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_LOGGING_LEVEL="WARNING", CARD_TIME_SCALE="0")
-    sys.path.insert(0, str(CARD))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cpu", action="store_true", help="in place of the simulated card")
+    if not parser.parse_args().cpu:
+        sys.path.insert(0, str(CARD))
     from vllm import LLM
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.paper import CARD, COST
 from vllm_spyre.core.scheduling import geometry
+from vllm_spyre.core.scheduling.costs import DecodeCost
 from vllm_spyre.core.scheduling.decoding import Row, with_drafts
 from vllm_spyre.core.scheduling.drafts import Drafter, Speculation
 
@@ -69,3 +70,9 @@ def test_the_likeliest_drafts_take_the_free_rows():
     rows = [Row(name, 100, 0.0, name) for name in "abcd"]
     odds = {"a": [0.5, 0.3], "b": [0.9, 0.8, 0.7, 0.2], "c": [], "d": [0.001]}
     assert with_drafts(CARD, COST, rows, odds.get) == {"a": 2, "b": 4, "c": 1, "d": 1}
+
+
+def test_no_text_is_searched_where_even_a_sure_draft_would_not_pay():
+    rows, cost = [Row(str(number), 100, 0.0, number) for number in range(20)], DecodeCost(1.0, 1.0, 0.0)
+    assert with_drafts(CARD, cost, rows, pytest.fail) == {row.id: 1 for row in rows}
+    assert with_drafts(CARD, cost, rows[:2], lambda _: [1.0]) == {"0": 2, "1": 2}

@@ -18,6 +18,12 @@ def test_shares_take_turns_within_a_priority():
     assert [member for member, _ in queue.heads()] == ["U1", "a1", "b1", "c1"]
 
 
+def test_a_share_whose_first_is_not_ready_costs_one_look():
+    queue, asked = filled(*(f"a{number}" for number in range(1000)), "b1", "b2", "c1"), []
+    assert list(queue.in_turn(lambda member: asked.append(member) or member[0] != "a")) == ["b1", "c1", "b2"]
+    assert asked == ["a0", "b1", "c1", "b2"]
+
+
 def test_an_admission_sends_its_share_to_the_back_and_an_abort_does_not():
     queue = filled("a1", "a2", "a3", "b1")
     queue.remove("a1")

@@ -75,9 +75,9 @@ class SpyreScheduler(SteeredScheduler):
     def _plan(self, now: float) -> Plan:
         while True:
             prompts, rows = self._under_way()
-            has_place = len(self.running) < self.limits.max_num_seqs
-            if self.queue and (has_place or self.planner.can_take_back(prompts, rows)):
-                prompts += self._ready()
+            free_places = self.limits.max_num_seqs - len(self.running)
+            if self.queue and (free_places or self.planner.can_take_back(prompts, rows)):
+                prompts += self._ready(several=self.planner.packs and free_places > 1)
             free_blocks = self.kv_cache_manager.block_pool.get_num_free_blocks()
             if not self.planner.preemption:
                 free_blocks -= sum(self._blocks_to_take(self.requests[row.id], row.length - 1) for row in rows)
@@ -137,13 +137,14 @@ class SpyreScheduler(SteeredScheduler):
         encoding = self.images is not None and self.images.busy()
         return encoding or any(map(_compiling, self.waiting))
 
-    def _ready(self) -> Iterator[Prompt]:
-        """The first in line whose grammars are compiled and images encoded. One prompt a step needs one of a share."""
+    def _ready(self, several: bool) -> Iterator[Prompt]:
+        """The first in line whose grammars are compiled and images encoded: one of each share, or `several`."""
         shares = self.queue.shares
-        heads = ((request, shares.turn(request)) for request in shares) if self.planner.packs else shares.heads()
-        with_input = (head for head in heads if head[0].status != RequestStatus.WAITING_FOR_STREAMING_REQ)
-        compiled = (head for head in with_input if not _compiling(head[0]))
-        for request, turn in islice(compiled, WINDOW):
+        if several:
+            in_line = ((request, shares.turn(request)) for request in shares.in_turn(_can_start))
+        else:
+            in_line = ((request, turn) for request, turn in shares.heads() if _can_start(request))
+        for request, turn in islice(in_line, WINDOW):
             if not self.images or self.images.ready(request, self.grammar_compile_error_reqs):
                 cached, in_use = prefixes.estimate(self.kv_cache_manager, request)
                 yield self._prompt(request, turn, running=False, done=cached, held=in_use)
@@ -185,6 +186,10 @@ class SpyreScheduler(SteeredScheduler):
         self._drafters.pop(request_id, None)
         if self.images:
             self.images.forget(request_id)
+
+
+def _can_start(request: Request) -> bool:
+    return request.status != RequestStatus.WAITING_FOR_STREAMING_REQ and not _compiling(request)
 
 
 def _compiling(request: Request) -> bool:

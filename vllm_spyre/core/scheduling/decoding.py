@@ -85,17 +85,25 @@ def with_drafts(limits: Limits, cost: DecodeCost, group: Sequence[Row], odds: Od
     useful = sum(row.length for row in group)
     expected, seconds = float(count), cost.of(count, geometry.decode_slots(limits, count, longest, useful))
 
+    def seconds_for_draft(length: int) -> float:
+        slots = geometry.decode_slots(limits, count + 1, max(longest, length), useful + length)
+        return cost.of(count + 1, slots) - seconds
+
+    def pays(chance: float, length: int) -> bool:
+        return chance * seconds >= DRAFT_MARGIN * seconds_for_draft(length) * expected
+
+    if not pays(1.0, min(row.length for row in group) + 1):  # then no text need be searched
+        return tokens
     chances = {row.id: odds(row.id) for row in group}
     candidates = [(-chances[row.id][0], row.id, row.length + 1) for row in group if chances[row.id]]
     heapq.heapify(candidates)
     while candidates:
         negated, request, length = heapq.heappop(candidates)
         chance, widest = -negated, max(longest, length)
-        more_seconds = cost.of(count + 1, geometry.decode_slots(limits, count + 1, widest, useful + length)) - seconds
-        if count >= rows_at(limits, widest) or chance * seconds < DRAFT_MARGIN * more_seconds * expected:
+        if count >= rows_at(limits, widest) or not pays(chance, length):
             continue
+        expected, seconds = expected + chance, seconds + seconds_for_draft(length)
         count, longest, useful = count + 1, widest, useful + length
-        expected, seconds = expected + chance, seconds + more_seconds
         tokens[request] += 1
         for following in chances[request][tokens[request] - 1 : tokens[request]]:
             heapq.heappush(candidates, (-following, request, length + 1))

@@ -2,9 +2,9 @@
 
 from bisect import bisect_left, insort
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import count, groupby
+from itertools import count, groupby, takewhile
 from typing import Generic, NamedTuple, TypeVar
 
 Share = Hashable
@@ -40,9 +40,12 @@ class ShareQueue(Generic[Member]):
         return member in self._share_of
 
     def __iter__(self) -> Iterator[Member]:
-        """Within each priority, one member of each share in turn."""
+        return self.in_turn(lambda _: True)
+
+    def in_turn(self, is_ready: Callable[[Member], bool]) -> Iterator[Member]:
+        """Within each priority, one member of each share in turn. A share ends at its first that is not ready."""
         for _, shares in groupby(self._order, key=lambda waiting: waiting.rank[0].priority):
-            rounds: Iterator[Iterator[Member]] = (iter(waiting.members) for waiting in shares)
+            rounds: Iterator[Iterator[Member]] = (takewhile(is_ready, waiting.members) for waiting in shares)
             while True:
                 unfinished = []
                 for members in rounds:
