@@ -4,15 +4,19 @@ import ctypes
 import math
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
-def zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def zeros(shape: Sequence[int], dtype: torch.dtype, huge_pages: bool = False) -> torch.Tensor:
     """Private anonymous pages all read from the kernel's one zero page. torch.zeros would write to each."""
     pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    if huge_pages:
+        with suppress(AttributeError, OSError):  # only Linux has them, and not in every build
+            pages.madvise(mmap.MADV_HUGEPAGE)
     flat = torch.frombuffer(pages, dtype=dtype)
     return torch.empty(0, dtype=dtype).set_(flat.untyped_storage()).resize_(shape)  # the compiler wants no views
 

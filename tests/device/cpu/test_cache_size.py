@@ -24,8 +24,8 @@ def touched_pages(tensor):
 def test_steps_neither_touch_nor_copy_the_unused_cache(family, dtype, tiny, monkeypatch):
     caches, zeros = [], memory.zeros
 
-    def recorded(*args):
-        caches.append(zeros(*args))
+    def recorded(*args, **options):
+        caches.append(zeros(*args, **options))
         return caches[-1]
 
     monkeypatch.setattr(memory, "zeros", recorded)

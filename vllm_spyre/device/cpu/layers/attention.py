@@ -36,8 +36,9 @@ class Layer:
     """One layer's cache, and how that layer attends."""
 
     def __init__(self, blocks: int, heads: Heads, dtype: torch.dtype, window: int, sinks: torch.Tensor | None) -> None:
-        self.keys = memory.zeros((blocks, heads.kv, heads.size, BLOCK), dtype)
-        self.values = memory.zeros((blocks, heads.kv, BLOCK, heads.size), dtype)
+        # In small pages, the faults of the first writes cost more than the writes.
+        self.keys = memory.zeros((blocks, heads.kv, heads.size, BLOCK), dtype, huge_pages=True)
+        self.values = memory.zeros((blocks, heads.kv, BLOCK, heads.size), dtype, huge_pages=True)
         self.flat_keys = self.keys.view(-1)
         self.key_table = self.keys.view(-1, BLOCK)
         self.value_table = self.values.view(-1, heads.size)
