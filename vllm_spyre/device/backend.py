@@ -46,8 +46,11 @@ class Encoder(Protocol):
 
     def warm_up(self) -> None: ...
 
-    def run(self, texts: Sequence[Text]) -> tuple[torch.Tensor, int]:
-        """[tokens, hidden] for all the texts, end to end, and the slots that the step took with its padding."""
+    def run(self, texts: Sequence[Text], first_only: bool = False) -> tuple[torch.Tensor, int]:
+        """[tokens, hidden] for all the texts, end to end, and the slots that the step took with its padding.
+
+        With `first_only`, each text gives the state of its first token alone.
+        """
 
 
 class Backend(Description, Protocol):

@@ -21,3 +21,17 @@ def test_short_inputs_share_the_short_shape_and_leave_long_ones_for_theirs():
     waiting = [100, 500, *[100] * 40]
     assert packing.pack(CARD, waiting) == [0, *range(2, 33)]
     assert packing.cheapest(SHAPES, [100, 20]) == Shape(32, 128)
+
+
+@given(lengths, st.integers(1, 8))
+def test_each_input_is_in_one_lane_and_lanes_are_even(step, count):
+    lanes = packing.lanes(step, count)
+    assert sorted(index for lane in lanes for index in lane) == list(range(len(step)))
+    assert len(lanes) in (1, count)
+    assert max(sum(step[index] for index in lane) for lane in lanes) <= packing.UNEVEN * sum(step) / len(lanes)
+
+
+def test_a_query_or_an_uneven_step_keeps_all_threads_together():
+    assert packing.lanes([9, 9], 2) == [[0, 1]]
+    assert packing.lanes([512, 100], 2) == [[0, 1]]
+    assert packing.lanes([100, 512, 400], 2) == [[1], [2, 0]]

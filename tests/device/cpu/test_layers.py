@@ -11,6 +11,7 @@ PATHS = [
     ("onednn-bf16", BF16),
     ("fbgemm", FP32),
     ("fbgemm", BF16),
+    ("mkl", FP32),
     ("onednn-fp32", FP32),
     ("plain", FP32),
     ("plain", BF16),
@@ -38,11 +39,12 @@ def test_a_kernel_gives_the_product(name, dtype, bias, fp8, monkeypatch):
         pytest.skip("this processor cannot run it")
     monkeypatch.setattr(products, "KERNELS", {name: products.KERNELS[name]})
     monkeypatch.setattr(products, "WIDENED_VALUES", 96 * 20)
+    monkeypatch.setattr(products, "SMALL_WEIGHT", 96 * 100 if bias else 0)
     torch.manual_seed(0)
     parts, weights = zip(stored(50, bias=bias, fp8=fp8), stored(17, bias=bias))
     shift = torch.cat([part.bias for part in parts]).double() if bias else 0
     product = linear(dtype, *parts)
-    for shape in [(1, 96), (1, 3, 96), (1, 37, 96)]:
+    for shape in [(1, 96), (1, 3, 96), (1, 37, 96), (1, products.MKL_ROWS, 96), (200, 96)]:
         x = torch.randn(shape).to(dtype)
         found, step = product(x), 1e-5 if dtype == FP32 else 2**-7
         assert found.dtype == dtype

@@ -28,6 +28,7 @@ class EmbedHead:
         chain = chain_of(config)
         self._embedding = Embedding(deployment_of(config), chain)
         self._truncate_dim = chain.truncate_dim
+        self.first_only = chain.modes == ("cls",) and chain.include_prompt
 
     def __call__(self, states: torch.Tensor, lengths: list[int], params: Sequence[PoolingParams]) -> list[torch.Tensor]:
         skips = [(entry.extra_kwargs or {}).get(PROMPT_TOKENS, 0) for entry in params]
@@ -52,6 +53,7 @@ class ClassifyHead:
         activation = LambdaPoolerActivation(getattr(torch.nn, name)()) if name else None
         with set_current_vllm_config(config):
             self._pooler = pooler_for_classify(model.pooler_config, classifier=classifier, act_fn=activation)
+        self.first_only = model.pooler_config.get_seq_pooling_type() == "CLS"
 
     def __call__(self, states: torch.Tensor, lengths: list[int], params: Sequence[PoolingParams]) -> list[torch.Tensor]:
         metadata = PoolingMetadata(torch.tensor(lengths), None, None, params, [PoolingStates() for _ in params])
@@ -81,12 +83,14 @@ class Pooling:
         params = [request.pooling_params for request in requests]
         pairs = [(entry.extra_kwargs or {}).get("compressed_token_type_ids") for entry in params]
         lengths = [request.prompt_len for request in requests]
+        texts = [Text(request.prefill_token_ids, pair) for request, pair in zip(requests, pairs)]
         self.watch.start()
-        states, slots = self.encoder.run([Text(request.prefill_token_ids, p) for request, p in zip(requests, pairs)])
-        self.watch.stop("pool", len(states), slots - len(states))
+        states, slots = self.encoder.run(texts, self.head.first_only)
+        self.watch.stop("pool", sum(lengths), slots - sum(lengths))
 
+        kept = [1] * len(texts) if self.head.first_only else lengths
         with torch.no_grad():
-            output.pooler_output = self.head(states.float(), lengths, params)
+            output.pooler_output = self.head(states.float(), kept, params)
         for index, request_id in enumerate(output.req_ids):
             if not output.pooler_output[index].isfinite().all():
                 output.pooler_output[index] = None

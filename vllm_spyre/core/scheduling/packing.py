@@ -1,8 +1,11 @@
-"""Choose which waiting inputs share an encoder's next step."""
+"""Choose which waiting inputs share an encoder's next step, and a thread within it."""
 
 from collections.abc import Sequence
 
 from vllm_spyre.core.scheduling.limits import PoolLimits, Shape
+
+LANE_TOKENS = 64  # with fewer, a lane's time goes into reading the weights, which each lane does for itself
+UNEVEN = 1.15  # the longest lane over the mean, past which it is faster to share each operation
 
 
 def pack(limits: PoolLimits, lengths: Sequence[int]) -> list[int]:
@@ -29,3 +32,16 @@ def pack(limits: PoolLimits, lengths: Sequence[int]) -> list[int]:
 def cheapest(shapes: Sequence[Shape], lengths: Sequence[int]) -> Shape:
     fitting = (shape for shape in shapes if shape.batch >= len(lengths) and shape.length >= max(lengths))
     return min(fitting, key=lambda shape: (shape.batch * shape.length, shape.length))
+
+
+def lanes(lengths: Sequence[int], count: int) -> list[list[int]]:
+    """The indices of a step's inputs in `count` lanes of nearly equal tokens, or else all in one."""
+    dealt: list[list[int]] = [[] for _ in range(count)]
+    tokens = [0] * count
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        shortest = tokens.index(min(tokens))
+        dealt[shortest].append(index)
+        tokens[shortest] += lengths[index]
+    if min(tokens) < LANE_TOKENS or max(tokens) > UNEVEN * sum(tokens) / count:
+        return [list(range(len(lengths)))]
+    return dealt

@@ -43,12 +43,13 @@ class CardEncoder(Encoder):
                     self._call(texts, shape)
                 self._call(texts, shape)  # loads the program onto the card
 
-    def run(self, texts: Sequence[Text]) -> tuple[torch.Tensor, int]:
+    def run(self, texts: Sequence[Text], first_only: bool = False) -> tuple[torch.Tensor, int]:
         lengths = [len(text.tokens) for text in texts]
         shape = packing.cheapest(self.limits.shapes, lengths)
         with runtime.serving(), torch.no_grad():
             states = self._call(texts, shape)
-        return torch.cat([row[-length:] for row, length in zip(states, lengths)]), shape.batch * shape.length
+        kept = [row[-length:][: 1 if first_only else length] for row, length in zip(states, lengths)]
+        return torch.cat(kept), shape.batch * shape.length
 
     def _call(self, texts: Sequence[Text], shape: Shape) -> torch.Tensor:
         """[batch, length, hidden]. Filler rows attend to themselves, since an empty mask gives NaN."""

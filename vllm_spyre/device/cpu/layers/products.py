@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
+from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
 
 from vllm_spyre.device.processor import has_bf16_kernels
 
 Product = Callable[[torch.Tensor], torch.Tensor]
 FEW_ROWS, WIDENED_VALUES = 3, 1 << 18
+MKL_ROWS, SMALL_WEIGHT = 96, 384 * 1536
 
 
 class Kernel(NamedTuple):
@@ -19,10 +21,17 @@ class Kernel(NamedTuple):
     pack: Callable[[torch.Tensor, torch.Tensor | None], Product]
 
 
-def _onednn(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
+def _onednn(weight: torch.Tensor, bias: torch.Tensor | None, packs: bool = True) -> Product:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 16) if packs else weight
     multiply = torch.ops.mkldnn._linear_pointwise.default
     return lambda x: multiply(x, packed, bias, "none", [], "")
+
+
+def _mkl(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
+    """On AVX2, MKL is the faster for many rows and oneDNN for few. A small weight is worth a copy for each."""
+    weight = weight.clone()  # it may still be a view of the checkpoint's file
+    for_few, many = _onednn(weight, bias, packs=weight.numel() <= SMALL_WEIGHT), MKL_ROWS * weight.shape[1]
+    return lambda x: for_few(x) if x.numel() < many else functional.linear(x, weight, bias)
 
 
 def _fbgemm(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
@@ -69,15 +78,22 @@ def has_fbgemm() -> bool:
 KERNELS = {  # fastest first
     "onednn-bf16": Kernel(lambda weight: weight.dtype == torch.bfloat16 and has_bf16_kernels(), _onednn),
     "fbgemm": Kernel(lambda weight: has_fbgemm() and _is_narrow(weight), _fbgemm),
-    "onednn-fp32": Kernel(
-        lambda weight: weight.dtype == torch.float32 and torch.backends.mkldnn.is_available(), _onednn
-    ),
+    "mkl": Kernel(lambda weight: _is_onednn_fp32(weight) and _has_mkl_and_only_avx2(), _mkl),
+    "onednn-fp32": Kernel(lambda weight: _is_onednn_fp32(weight), _onednn),
     "plain": Kernel(lambda _: True, _plain),
 }
 
 
 def pack(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
     return next(kernel for kernel in KERNELS.values() if kernel.takes(weight)).pack(weight, bias)
+
+
+def _is_onednn_fp32(weight: torch.Tensor) -> bool:
+    return weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+
+
+def _has_mkl_and_only_avx2() -> bool:
+    return torch.backends.mkl.is_available() and get_cpu_capability() == "AVX2"
 
 
 def _is_narrow(weight: torch.Tensor) -> bool:
