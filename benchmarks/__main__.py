@@ -39,7 +39,7 @@ def bench(name: str, server: str, cases: list[tuple[str, int]], chosen: Namespac
         start = command(server, suite, Setup(chosen.peers, chosen.serve, chosen.extra))
         for batch in [[], *([case] for case in cases)] if suite.restarts else [cases]:
             say(f"{name}, {label}: starting")
-            with running(start, chosen.port, log) as live:
+            with suite.crowding(), running(start, chosen.port, log) as live:
                 for workload, seed in batch:
                     say(f"{name}, {label}: {workload}, seed {seed}")
                     figures = suite.measure(live, workload, seed)

@@ -24,6 +24,8 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # loopbac
 class Server:
     port: int
     card_log: Path
+    model: str = ""  # its folder
+    is_library: bool = False  # see library.py
     ready_s: float = 0.0
 
     def open(self, path: str, body: Body | None = None) -> HTTPResponse:
@@ -35,6 +37,11 @@ class Server:
         with self.open(path, body) as reply:
             return json.load(reply)
 
+    def call_library(self, clients: int, bodies: list[Body]) -> tuple[list[float], float]:
+        """One call for each body, or with several clients, one call for all. Return the results and the seconds."""
+        reply = self.post("/", {"calls": [[body] for body in bodies] if clients == 1 else [bodies]})
+        return reply["results"], reply["seconds"]
+
     def card_steps(self, since: float) -> list[Body]:
         """What the simulated card has run since that time. With several ranks, the first one's steps."""
         events = [json.loads(line) for line in self.card_log.read_text().splitlines()]
@@ -44,8 +51,8 @@ class Server:
         return [step for step in steps if step["pid"] == steps[0]["pid"]]
 
     def stream(self, body: Body) -> Iterator[Body]:
-        """Yield the events of a completion that ignores the end-of-text token."""
-        with self.open("/v1/completions", {**body, "stream": True, "ignore_eos": True}) as reply:
+        """Yield the events of a completion, which by default ignores the end-of-text token."""
+        with self.open("/v1/completions", {"stream": True, "ignore_eos": True, **body}) as reply:
             for line in reply:
                 if line.startswith(b"data: {"):
                     event = json.loads(line[6:])

@@ -10,11 +10,11 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from . import ROOT
-from .suites import IBM, INT8, LLAMA_CPP, NO_DRAFTS, THIN_GRANITE, TINY, Suite
+from .suites import BF16, IBM, INT8, LLAMA_CPP, NO_DRAFTS, OFFLINE, RUNTIMES, THIN_GRANITE, TINY, Suite
 
 BIN = Path(sys.executable).parent
 CARD = ROOT / "tests/card"
-# IBM's plugin pads to fixed shapes on the CPU too. Its default is 512 x 8 alone; these suit the workload better.
+# IBM's plugin has the shape 512 x 8 alone by default. These suit the workload better.
 IBM_POOLING = {"SENDNN_INFERENCE_WARMUP_PROMPT_LENS": "64,128,256", "SENDNN_INFERENCE_WARMUP_BATCH_SIZES": "8,4,2"}
 
 
@@ -22,6 +22,8 @@ IBM_POOLING = {"SENDNN_INFERENCE_WARMUP_PROMPT_LENS": "64,128,256", "SENDNN_INFE
 class Command:
     words: list[str]
     env: dict[str, str]
+    model: str = ""  # its folder
+    is_library: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,31 +66,40 @@ def checkpoint(model: str, setup: Setup) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "*.model", "*.safetensors"]))
 
 
+def gguf(folder: Path, source: Path, precision: str) -> Path:
+    file = folder / f"{'-'.join(source.parts[-3:])}-{precision}.gguf"
+    if not file.exists():
+        part = file.with_suffix(".part")
+        if precision == "q4_0":  # the converter stops at 8 bits
+            words = [folder / "build/bin/llama-quantize", gguf(folder, source, "bf16"), part, precision]
+        else:
+            words = [sys.executable, folder / "source/convert_hf_to_gguf.py", source]
+            words += ["--outtype", precision, "--outfile", part]
+        subprocess.run(words, check=True)
+        part.rename(file)
+    return file
+
+
 def llama_cpp(precision: str, suite: Suite, setup: Setup) -> Command:
     folder, source = peer("llama.cpp", setup), checkpoint(suite.model, setup)
-    gguf = folder / f"{'-'.join(source.parts[-3:])}-{precision}.gguf"
-    if not gguf.exists():
-        convert: list[str | Path] = [
-            sys.executable,
-            folder / "source/convert_hf_to_gguf.py",
-            source,
-            "--outtype",
-            precision,
-        ]
-        subprocess.run([*convert, "--outfile", gguf.with_suffix(".part")], check=True)
-        gguf.with_suffix(".part").rename(gguf)
     assert suite.limits, "llama.cpp runs only the generation suites"
     context, sequences = suite.limits
     # All cores, a slot for each sequence and the prompt cache. Its fp16 cache and top-k of 40 stay: they save it work.
     flags = f"--threads {len(os.sched_getaffinity(0))} --parallel {sequences} --ctx-size {context * sequences}"
     flags += " --cache-prompt --no-ui"
-    return Command([str(folder / "build/bin/llama-server"), "--model", str(gguf), *flags.split()], {})
+    server, weights = folder / "build/bin/llama-server", gguf(folder, source, precision)
+    return Command([str(server), "--model", str(weights), *flags.split()], {}, str(source))
 
 
 def command(server: str, suite: Suite, setup: Setup) -> Command:
     if server in LLAMA_CPP:
         return llama_cpp(server.rpartition("-")[2], suite, setup)
-    words = [str(checkpoint(suite.model, setup)), *suite.flags]
+    model = str(checkpoint(suite.model, setup))
+    if server in RUNTIMES:
+        folder = peer(server, setup)
+        words = [str(folder / "venv/bin/python"), "-m", "benchmarks.runtimes", str(folder), model]
+        return Command(words, {}, model, is_library=True)
+    words = [model, *suite.flags]
     env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
     if suite.limits and (suite.simulated or server == IBM):  # on the CPU ours runs as users start it, with no flags
         words += [f"--max-model-len={suite.limits[0]}", f"--max-num-seqs={suite.limits[1]}"]
@@ -98,9 +109,11 @@ def command(server: str, suite: Suite, setup: Setup) -> Command:
     if server == IBM:
         env |= {"SENDNN_INFERENCE_DYNAMO_BACKEND": backend} | ({} if suite.limits else IBM_POOLING)
         env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}  # it wants both even with one rank
-        return Command([str(peer(IBM, setup) / "venv/bin/vllm"), "serve", *words], env)
-    if server == INT8:
-        words.append("--quantization=int8")
+        return Command([str(peer(IBM, setup) / "venv/bin/vllm"), "serve", *words], env, model)
+    env["VLLM_SPYRE_DYNAMO_BACKEND"] = backend
+    if server == OFFLINE:
+        return Command([sys.executable, "-m", "benchmarks.library", model], env, model, is_library=True)
+    words += {INT8: ["--quantization=int8"], BF16: ["--dtype=bfloat16"]}.get(server, [])
     if server == NO_DRAFTS:
         env["VLLM_SPYRE_SPECULATION"] = "0"
-    return Command([*setup.serve, *words, *setup.extra], env | {"VLLM_SPYRE_DYNAMO_BACKEND": backend})
+    return Command([*setup.serve, *words, *setup.extra], env, model)

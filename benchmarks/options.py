@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import ROOT
 from .commands import BIN
-from .suites import NO_DRAFTS, OURS, SERVERS, SUITES
+from .suites import SERVERS, SUITES
 
 
 def words(text: str) -> list[str]:
@@ -38,10 +38,11 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     workloads = [name for suite in SUITES.values() for name in suite.workloads]
     add = parser.add_argument
-    add("--suites", type=some_of(SUITES), default="all", help=", ".join(SUITES))
+    usual = ",".join(name for name in SUITES if not name.startswith("card-"))  # the card's variants take many hours
+    add("--suites", type=some_of(SUITES), default=usual, help=", ".join(SUITES))
     add("--workloads", type=some_of(workloads), default="all", help=", ".join(dict.fromkeys(workloads)))
-    add("--servers", type=some_of(SERVERS), default=f"{OURS},{NO_DRAFTS}", help=", ".join(SERVERS))
-    add("--seeds", type=seeds, default="1", help="one run for each")
+    add("--servers", type=some_of(SERVERS), default="all", help=", ".join(SERVERS))
+    add("--seeds", type=seeds, default="1,2,3", help="one run for each")
     add("--model", type=str.strip, help="a folder or a hub name, in place of the suite's model")
     add("--serve", type=shlex.split, default=shlex.join([str(BIN / "vllm-spyre"), "serve"]), help="starts our server")
     add("--extra", type=shlex.split, default="", help="further arguments for our server")
@@ -50,6 +51,6 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--peers", type=folder, default="~/.cache/vllm-spyre/peers", help="where the peers are built on first use")
     add("--out", type=folder, default=str(ROOT / "artifacts/bench"), help="for results.json, results.md and the logs")
     add("--plot", type=folder, default=str(ROOT / "docs/performance.png"), help="the plot's file")
-    add("--plot-suites", type=some_of(SUITES), default="card,cpu", help="the suites that the plot shows")
+    add("--plot-suites", type=some_of(SUITES), default="card,cpu,cpu-2b,embed", help="the suites that the plot shows")
     add("--report-only", action="store_true", help="run nothing; write the table and the plot again")
     return parser.parse_args(arguments)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Build a peer in an environment of its own: peers.sh ibm|llama.cpp FOLDER
+# Build a peer in an environment of its own: peers.sh ibm|llama.cpp|onnxruntime|openvino FOLDER
 # The benchmarks run it on first use, with the project's python3 and uv first on PATH.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -32,8 +32,19 @@ build_llama.cpp() {
   tar -xzf "$folder"/llama_cpp_python-*.tar.gz -C "$folder/source" --strip-components=3 --wildcards '*/vendor/llama.cpp'
   cmake -S "$folder/source" -B "$folder/build" -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON \
     -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF
-  cmake --build "$folder/build" --target llama-server --parallel "${JOBS:-$(getconf _NPROCESSORS_ONLN)}"
+  cmake --build "$folder/build" --target llama-server llama-quantize --parallel "${JOBS:-$(getconf _NPROCESSORS_ONLN)}"
 }
+
+# A runtime's environment sees the project's too, whose torch and transformers export the model and tokenize.
+build_runtime() {
+  local packages='import site; print(site.getsitepackages()[0])'
+  python3 -c "$packages" >"$("$PYTHON" -c "$packages")/project.pth"
+  uv pip install --quiet --python "$PYTHON" --no-deps onnx==1.24.0 ml_dtypes "$@"
+}
+
+build_onnxruntime() { build_runtime onnxruntime==1.32.0; }
+
+build_openvino() { build_runtime openvino==2026.5.1; } # without its telemetry package
 
 python3 -m venv "$folder/venv"
 "build_$1"

@@ -8,11 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .results import Run, grouped, summary
-from .suites import IBM, INT8, LLAMA_CPP, NO_DRAFTS, OURS, SUITES
+from .suites import IBM, INT8, LLAMA_CPP, NO_DRAFTS, OFFLINE, OURS, RUNTIMES, SUITES
 
-COLOURS = {OURS: "#0f62fe", NO_DRAFTS: "#78a9ff", INT8: "#002d9c", IBM: "#8d8d8d"}
-COLOURS |= zip(LLAMA_CPP, ("#e08a00", "#f1c21b", "#a35200"))
+COLOURS = {OURS: "#0f62fe", NO_DRAFTS: "#78a9ff", INT8: "#002d9c", OFFLINE: "#a6c8ff", IBM: "#8d8d8d"}
+COLOURS |= zip(LLAMA_CPP, ("#f1c21b", "#e08a00", "#a35200"))
+COLOURS |= zip(RUNTIMES, ("#24a148", "#8a3ffc"))
 NAMES = {OURS: "vllm-spyre-distro", NO_DRAFTS: "with no drafts", INT8: "in int8", IBM: "IBM's plugin"}
+NAMES |= {OFFLINE: "through LLM"}
 COLUMNS = 2
 
 

@@ -1,39 +1,65 @@
-"""Embeddings and rerank, on documents of mixed lengths."""
+"""Embeddings and rerank: documents of mixed lengths, one short query at a time, and documents of 512 tokens."""
 
 import random
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from . import Failed, Figures
 from .client import Body, Server, load
 from .prose import passage
 
-CLIENTS, REQUESTS, DOCUMENTS = 4, 32, 16
+
+@dataclass(frozen=True)
+class Workload:
+    clients: int
+    requests: int
+    documents: int  # in a request
+    words: Callable[[random.Random], int]
 
 
-def documents(rng: random.Random) -> list[str]:
-    """From 5 to 150 words, most of them short, so that each fits 256 tokens."""
-    return [passage(rng, round(5 * 30 ** rng.random())) for _ in range(DOCUMENTS)]
+WORKLOADS = {  # by what follows "embed" or "rerank" in a workload's name
+    "": Workload(4, 32, 16, lambda rng: round(5 * 30 ** rng.random())),  # 5 to 150 words, most of them short
+    "query": Workload(1, 200, 1, lambda _: 8),
+    "512": Workload(4, 16, 4, lambda _: 480),  # each is truncated
+}
 
 
-def ask(server: Server, body: Body) -> None:
-    path, field = ("/v1/rerank", "results") if "query" in body else ("/v1/embeddings", "data")
-    answered = len(server.post(path, body)[field])
-    if answered != DOCUMENTS:
-        raise Failed(f"sent {DOCUMENTS} documents, got {answered} results")
+def ask(server: Server, body: Body) -> list[float]:
+    """Each document's score, or the first value of its vector."""
+    if "query" in body:
+        results = sorted(server.post("/v1/rerank", body)["results"], key=lambda result: result["index"])
+        return [result["relevance_score"] for result in results]
+    return [result["embedding"][0] for result in server.post("/v1/embeddings", body)["data"]]
 
 
-def measure(server: Server, name: str, seed: int) -> Figures:
-    rng = random.Random(f"{name}{seed}")
-    first, *bodies = (
-        {"query": passage(rng, 8), "documents": documents(rng)} if name == "rerank" else {"input": documents(rng)}
-        for _ in range(1 + REQUESTS)
-    )
-    ask(server, first)  # not timed: it pays the first-request costs
+def send(server: Server, clients: int, bodies: list[Body]) -> tuple[list[float], float]:
+    if server.is_library:
+        return server.call_library(clients, bodies)
+    replies, wall = load(clients, partial(ask, server), bodies)
+    return list(chain.from_iterable(replies)), wall
+
+
+def measure(server: Server, name: str, seed: int, fraction: float = 1) -> Figures:
+    """A larger model gets a `fraction` of the requests."""
+    task, _, kind = name.partition("-")
+    work, rng = WORKLOADS[kind], random.Random(f"{name}{seed}")
+
+    def body() -> Body:
+        fields = {"query": passage(rng, 8)} if task == "rerank" else {}
+        documents = [passage(rng, work.words(rng)) for _ in range(work.documents)]
+        fields |= {"documents" if task == "rerank" else "input": documents}
+        return fields | ({"truncate_prompt_tokens": 512} if kind == "512" else {})
+
+    first, *bodies = (body() for _ in range(1 + round(work.requests * fraction)))
+    send(server, 1, [first])  # not timed: it pays the first-request costs
     start = time.time()
-    _, wall = load(CLIENTS, partial(ask, server), bodies)
-    figures: Figures = {"documents/s": round(REQUESTS * DOCUMENTS / wall, 1)}
+    results, wall = send(server, work.clients, bodies)
+    if len(results) != len(bodies) * work.documents:
+        raise Failed(f"sent {len(bodies) * work.documents} documents, got {len(results)} results")
+    figures: Figures = {"documents/s": round(len(results) / wall, 2)}
     if steps := server.card_steps(start):  # an encoder has no modelled time, but a card's would follow this
-        slots = sum(step["rows"] * step["width"] for step in steps)
-        figures["slots for a document"] = round(slots / REQUESTS / DOCUMENTS)
-    return figures
+        figures["slots for a document"] = round(sum(step["rows"] * step["width"] for step in steps) / len(results))
+    return figures | {"sum of the results": f"{sum(results):.2f}"}  # shows that the peers compute the same

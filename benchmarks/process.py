@@ -31,7 +31,7 @@ def running(command: Command, port: int, log: Path) -> Iterator[Server]:
     with socket.socket() as probe:
         if probe.connect_ex(("127.0.0.1", port)) == 0:  # or we would time whoever has it
             raise Failed(f"port {port} is taken: choose another")
-    server = Server(port, log.with_suffix(".card.jsonl"))
+    server = Server(port, log.with_suffix(".card.jsonl"), command.model, command.is_library)
     server.card_log.write_text("")
     with log.open("w") as output:
         process = subprocess.Popen(

@@ -1,21 +1,27 @@
 """What is measured, on which model and limits, and against whom."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from . import Figures, cpu, fairness, features, perplexity, pooling, speculation, start
+from . import Figures, cpu, fairness, features, perplexity, pooling, speculation, start, vllm_bench
 from .client import Server
+from .crowding import busy_neighbour, quota
 
-OURS, NO_DRAFTS, INT8, IBM = "spyre", "spyre-no-drafts", "spyre-int8", "ibm"
-LLAMA_CPP = ("llama.cpp-f32", "llama.cpp-bf16", "llama.cpp-q8_0")
-SERVERS = (OURS, NO_DRAFTS, INT8, IBM, *LLAMA_CPP)
+OURS, NO_DRAFTS, INT8, BF16, OFFLINE = "spyre", "spyre-no-drafts", "spyre-int8", "spyre-bf16", "spyre-llm"
+IBM = "ibm"
+LLAMA_CPP = LLAMA_BF16, LLAMA_Q8, LLAMA_Q4 = ("llama.cpp-bf16", "llama.cpp-q8_0", "llama.cpp-q4_0")
+RUNTIMES = ("onnxruntime", "openvino")
+SERVERS = (OURS, NO_DRAFTS, INT8, BF16, OFFLINE, IBM, *LLAMA_CPP, *RUNTIMES)
 THIN_GRANITE = "thin-granite"  # made by tests/card/make_model.py
 TINY = "tiny-"  # before the name of one of the tests' checkpoints
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRANITE_2B = "ibm-granite/granite-3.3-2b-instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BERT = "google-bert/bert-base-uncased"
+MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 @dataclass(frozen=True)
@@ -24,11 +30,12 @@ class Suite:
     model: str
     workloads: tuple[str, ...]
     measure: Callable[[Server, str, int], Figures]  # server, workload, seed; the first figure is the headline
-    servers: tuple[str, ...] = SERVERS
+    servers: tuple[str, ...] = (OURS, LLAMA_BF16)
     limits: tuple[int, int] | None = (2048, 8)  # context and sequences, for the card and for the peers
     card: dict[str, str] | None = None  # the simulated card's variables; None on the CPU
     flags: list[str] = field(default_factory=list)
     restarts: bool = False  # a new server for each run, after one start that fills the caches
+    crowding: Callable[[], AbstractContextManager[None]] = nullcontext  # lasts from a server's start to its end
 
     @property
     def simulated(self) -> bool:
@@ -47,8 +54,9 @@ def card_suite(title: str, **variables: str) -> Suite:
     return Suite(f"Simulated card{title}", THIN_GRANITE, workloads, measure, (OURS, IBM), (32768, 32), variables, flags)
 
 
-def pooling_suite(title: str, model: str, workload: str) -> Suite:
-    return Suite(title, model, (workload,), pooling.measure, (OURS, INT8, IBM), limits=None)
+def pooling_suite(title: str, model: str, workloads: str, fraction: float = 1) -> Suite:
+    measure, servers = partial(pooling.measure, fraction=fraction), (OURS, INT8, BF16, OFFLINE, *RUNTIMES)
+    return Suite(title, model, tuple(workloads.split()), measure, servers, limits=None)
 
 
 def on_card(title: str, workloads: str, measure: Callable[[Server, str, int], Figures], **changes: Any) -> Suite:
@@ -56,12 +64,18 @@ def on_card(title: str, workloads: str, measure: Callable[[Server, str, int], Fi
     return replace(card_suite(f", {title}"), workloads=tuple(workloads.split()), measure=measure, **changes)
 
 
-CPU = Suite("CPU", SMOLLM, ("single", "chat", "rag"), cpu.measure)
+def on_cpu(title: str, workloads: str, **changes: Any) -> Suite:
+    return replace(Suite(f"CPU, {title}", SMOLLM, tuple(workloads.split()), cpu.measure), **changes)
+
+
 DRAFTING = (OURS, NO_DRAFTS)
+CPU = Suite("CPU", SMOLLM, ("single", "chat", "rag"), cpu.measure, (*DRAFTING, INT8, *LLAMA_CPP))
+START = Suite("Start on the CPU", SMOLLM, ("start",), start.measure, (OURS, IBM, LLAMA_BF16), restarts=True)
 
 # Run in this order: "start" must come before the card suites import torch.
 SUITES = {
-    "start": Suite("Start on the CPU", SMOLLM, ("start",), start.measure, (OURS, IBM, *LLAMA_CPP), restarts=True),
+    "start": START,
+    "start-neighbour": replace(START, title="Start beside a busy process", servers=(OURS,), crowding=busy_neighbour),
     "card": card_suite(""),
     "card-half": card_suite(", prefill at half the cost", CARD_PREFILL_SCALE="0.5"),
     "card-double": card_suite(", prefill at twice the cost", CARD_PREFILL_SCALE="2"),
@@ -97,12 +111,22 @@ SUITES = {
     "cpu": CPU,
     "cpu-granite": replace(CPU, model="ibm-granite/granite-4.0-350m"),
     "cpu-2b": replace(CPU, model=GRANITE_2B, workloads=("single", "chat")),
-    "cpu-long": replace(CPU, title="CPU, an 8,000-token prompt", workloads=("long",), limits=(8192, 2)),
+    "cpu-long": on_cpu("an 8,000-token prompt", "long", limits=(8192, 2)),
+    "cpu-json": on_cpu("structured output", "json"),
+    "cpu-crowd": on_cpu("32 clients", "crowd", servers=(OURS, OFFLINE, LLAMA_BF16), limits=(512, 32)),
+    "cpu-vllm-bench": on_cpu("vllm bench serve", "random", measure=vllm_bench.measure),
+    "cpu-neighbour": on_cpu("beside a busy process", "single chat", servers=(NO_DRAFTS,), crowding=busy_neighbour),
+    "cpu-quota-50": on_cpu("half the machine", "single chat", servers=(NO_DRAFTS,), crowding=partial(quota, 0.5)),
+    "cpu-quota-75": on_cpu("three quarters of it", "single chat", servers=(NO_DRAFTS,), crowding=partial(quota, 0.75)),
     "cpu-fairness": Suite("CPU, fairness", SMOLLM, ("behind-batch",), fairness.measure, (OURS,)),
     "perplexity": Suite("Perplexity on the CPU", GRANITE_2B, ("perplexity",), perplexity.measure, (OURS, INT8)),
-    "embed": pooling_suite("Embeddings on the CPU", MINILM, "embed"),
+    "embed": pooling_suite("Embeddings on the CPU", MINILM, "embed embed-query"),
+    "embed-large": pooling_suite("Embeddings on the CPU", BERT, "embed embed-query embed-512", fraction=0.2),
+    "embed-neighbour": replace(
+        pooling_suite("Embeddings beside a busy process", MINILM, "embed"), servers=(OURS,), crowding=busy_neighbour
+    ),
     "embed-fairness": Suite("Embeddings, fairness", MINILM, ("behind-inputs",), fairness.measure, (OURS,), None),
-    "rerank": pooling_suite("Rerank on the CPU", "cross-encoder/ms-marco-MiniLM-L6-v2", "rerank"),
+    "rerank": pooling_suite("Rerank on the CPU", MARCO, "rerank rerank-query rerank-512"),
     "speculation": Suite(
         "N-gram speculation on the CPU", SMOLLM, ("copy", "miss", "digits"), speculation.measure, DRAFTING
     ),

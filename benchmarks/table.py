@@ -1,9 +1,10 @@
 """The results as Markdown: one table for each suite and model."""
 
 from .results import Run, grouped, ratio, summary
-from .suites import OURS, SUITES
+from .suites import INT8, LLAMA_Q4, LLAMA_Q8, OURS, SUITES
 
 SIMULATED = "These figures come from a timing model, not from a card."
+NARROW = (LLAMA_Q8, LLAMA_Q4)  # these are compared with our int8
 
 
 def cell(value: float | str | None) -> str:
@@ -12,20 +13,23 @@ def cell(value: float | str | None) -> str:
 
 def rows(runs: list[Run]) -> list[list[str]]:
     figures = list(runs[0].figures)
-    lines = [["Workload", "Server", "Seeds", *figures, f"{figures[0]}: {OURS} over this"]]
+    lines = [["Workload", "Server", "Seeds", *figures, f"{figures[0]}: range", "Ours over this"]]
     lines.append(["---"] * len(lines[0]))
     for (workload,), of_workload in grouped(runs, "workload").items():
         servers = grouped(of_workload, "server")
         for (server,), own in servers.items():
-            times = None if server == OURS else ratio(servers.get((OURS,), []), own)
+            ours = servers.get((INT8 if server in NARROW else OURS,), [])
+            times = None if server == OURS else ratio(ours, own)
+            headlines = [run.headline for run in own]
             seeds = ", ".join(str(run.seed) for run in own)
             values = [cell(summary(own, figure)) for figure in figures]
+            values.append(f"{min(headlines):g} to {max(headlines):g}")
             lines.append([workload, server, seeds, *values, "" if times is None else f"{times:.2f}"])
     return lines
 
 
 def markdown(runs: list[Run]) -> str:
-    parts = ["# Benchmark results", "Each figure is the median over the seeds."]
+    parts = ["# Benchmark results", "Each figure is the median over the seeds. Q8_0 and Q4_0 are set against our int8."]
     for (name, model), own in grouped(sorted(runs, key=lambda run: run.seed), "suite", "model").items():
         suite = SUITES[name]
         origins = "; ".join(sorted({f"{run.machine}, commit {run.commit}, {run.date}" for run in own}))

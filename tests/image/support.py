@@ -5,7 +5,6 @@ import fcntl
 import functools
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import uuid
@@ -16,6 +15,7 @@ import pytest
 import requests
 from huggingface_hub import snapshot_download
 
+from benchmarks.commands import free_port
 from tests.support.servers import eventually
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -90,11 +90,6 @@ def copy_model(name, folder):
 
 def unique_name():
     return f"vllm-spyre-test-{uuid.uuid4().hex[:8]}"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager

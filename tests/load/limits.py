@@ -7,21 +7,21 @@ without a break.
 
 import http.client
 import json
-import os
 import re
 import sys
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+from benchmarks import crowding
 from tests.load import heavy
 from tests.support import checkpoints
-from tests.support.servers import eventually, serve
+from tests.support.servers import serve
 
 CAP, MAX_GROWTH_MB, MAX_PAUSE_S = 4 * 2**30, 400, 1.0
 EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -32,30 +32,17 @@ UPLOADS, UPLOAD_BYTES = 91, 31 * 2**20
 
 @contextmanager
 def capped_server(model, log):
-    """The cgroup is made inside this process's own, which enters it for as long as it takes to start the server."""
-    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    root, limit = ("memory", "memory.limit_in_bytes") if "memory" in groups else ("", "memory.max")
-    own = Path("/sys/fs/cgroup", root, groups[root].lstrip("/"))
-    group = own / f"vllm-spyre-limits-{os.getpid()}"
+    """This process enters the cgroup for as long as it takes to start the server."""
     with ExitStack() as stack, ExitStack() as inside:
         try:
-            group.mkdir()
-            stack.callback(eventually, lambda: _removed(group))
-            (group / limit).write_text(str(CAP))
-            (group / "cgroup.procs").write_text(str(os.getpid()))
-            inside.callback((own / "cgroup.procs").write_text, str(os.getpid()))
+            cap = crowding.cgroup("memory", ("memory.limit_in_bytes", str(CAP)), ("memory.max", str(CAP)))
+            inside.enter_context(crowding.inside(stack.enter_context(cap)))
             print(f"\n{model}, under a cap of {CAP >> 30} GiB")
         except OSError as error:
             print(f"\n{model}, with NO memory cap, as no cgroup could be made: {error}")
         server = stack.enter_context(serve(model, log, "--served-model-name", heavy.MODEL))
         inside.close()
         yield server
-
-
-def _removed(group):
-    with suppress(OSError):  # the last of its processes has yet to end
-        group.rmdir()
-    return not group.exists()
 
 
 def connect(server):
