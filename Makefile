@@ -6,6 +6,11 @@ PORT ?= 8000
 BIN := $(VENV)/bin
 INSTALL := PYTHON=$(abspath $(BIN))/python tools/install.sh
 
+define new_venv
+@test -n "$(PYTHON)" || { echo "Python 3.11 or 3.12 is needed: set PYTHON=" >&2; exit 1; }
+$(PYTHON) -m venv $(@D)
+endef
+
 # The install leaves bytecode to the first import. Without it, each start takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -18,8 +23,7 @@ help: ## List the targets
 install: $(VENV)/.plugin ## Build .venv: a CPU torch, vLLM from source and the plugin
 
 $(VENV)/.locked: requirements/lock.txt requirements/pins.env
-	@test -n "$(PYTHON)" || { echo "Python 3.11 or 3.12 is needed: set PYTHON=" >&2; exit 1; }
-	$(PYTHON) -m venv $(VENV)
+	$(new_venv)
 	$(INSTALL) locked runtime build dev
 	$(INSTALL) torch
 	touch $@

@@ -128,7 +128,7 @@ def test_a_name_that_is_no_model_folder(name, named, offline, folder, no_waiting
 @pytest.mark.parametrize(
     ("names", "named"),
     [
-        (["adapter_config.json", "adapter_model.safetensors"], "merge_and_unload"),
+        (["adapter_config.json", "adapter_model.safetensors"], "make merge"),
         (["adapter_config.json", "adapter_model.bin", "config.json", "model.safetensors"], "PEFT adapter"),
         (["model-Q4_K_M.gguf", "README.md"], "GGUF is not supported"),
         (["params.json", "consolidated.safetensors"], "transformers' format"),

@@ -48,7 +48,7 @@ def refuse_other_kinds(where: object, names: Collection[str]) -> None:
     if has_adapter:
         raise Refusal(
             f"{where} holds a PEFT adapter, such as LoRA, which is not supported. Merge it into its base model with "
-            "merge_and_unload(), and save that to a folder of its own."
+            "`make merge ADAPTER=... OUT=...`."
         )
     if "config.json" in names:
         return

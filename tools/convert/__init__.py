@@ -1,0 +1,1 @@
+"""`make merge` and `make quantize`. They run in an environment of their own, with no vLLM."""
