@@ -12,25 +12,27 @@ FAMILIES = {  # a tiny checkpoint -> (its task, its row in docs/models.md)
     "granite-swa": ("text", "Granite SWA"),
     "mistral": ("text", "Mistral"),
     "ministral3": ("text", "Ministral 3"),
+    "qwen2": ("text", "Qwen2, Qwen2.5"),
     "qwen3": ("text", "Qwen3"),
     "gpt-bigcode": ("text", "GPT-BigCode"),
     "llava-next": ("images", "Granite Vision (LLaVA-NeXT)"),
     "mistral3": ("images", "Mistral 3"),
     "mistral3-yarn": ("images", "Mistral 3"),
-    "bert": ("embeddings", "BERT, RoBERTa, XLM-RoBERTa"),
-    "roberta": ("embeddings", "BERT, RoBERTa, XLM-RoBERTa"),
-    "xlm-roberta": ("embeddings", "BERT, RoBERTa, XLM-RoBERTa"),
     "qwen3-embedder": ("embeddings", "Qwen3"),
-    "bert-reranker": ("scores", "BERT, RoBERTa, XLM-RoBERTa"),
-    "roberta-reranker": ("scores", "BERT, RoBERTa, XLM-RoBERTa"),
-    "xlm-reranker": ("scores", "BERT, RoBERTa, XLM-RoBERTa"),
 }
+OTHER = "Any other text encoder"
+ENCODERS = dict.fromkeys(("bert", "roberta", "xlm-roberta"), "BERT, RoBERTa, XLM-RoBERTa")
+ENCODERS |= {"distilbert": "DistilBERT, ModernBERT", "modernbert": "DistilBERT, ModernBERT", "mpnet": OTHER}
+for name, row in ENCODERS.items():
+    FAMILIES[name] = ("embeddings", row)
+    FAMILIES[f"{name.removesuffix('-roberta')}-reranker"] = ("scores", row)
+    FAMILIES[f"{name}-tagger"] = ("tags", row)
 UNQUANTIZED = "16-bit"
 TO_INT8 = "to-int8"  # a 16-bit checkpoint, with --quantization int8
 FORMATS = (UNQUANTIZED, TO_INT8, "int8", "channel", "tensor", "weights")  # the last four are SCHEMES of checkpoints.py
 RANKS = (1, 2)
 BACKENDS = ("float32", "bfloat16", "card")  # the CPU in either precision, or the simulated card
-POOLING = ("embeddings", "scores")
+POOLING = ("embeddings", "scores", "tags")
 LOGPROBS = {"float32": 1e-3, "bfloat16": 0.1, "card": 0.02}
 POOLED = {"float32": 1e-4, "bfloat16": 0.02, "card": 5e-3}
 # The card rounds its cache to FP8, and most often its activations, which the reference does not. Granite's
@@ -78,6 +80,8 @@ class Cell(NamedTuple):
             return "--tensor-parallel-size is not supported for pooling"
         if self.is_int8 and self.backend == "card":
             return "int8.* is not supported on a Spyre card"
+        if FAMILIES[self.family][1] == OTHER and self.backend == "card":
+            return "A card takes the encoders .* Serve it on the CPU"
         return None
 
 

@@ -31,6 +31,7 @@ def serve(cell, served, reference):
         "images": answers.check_images,
         "embeddings": partial(answers.check_embeddings, family=cell.family),
         "scores": answers.check_scores,
+        "tags": answers.check_tags,
     }[cell.task]
     with start(served, **options(cell)) as llm:
         check(llm, reference, cell.tolerance)

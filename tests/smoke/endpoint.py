@@ -12,6 +12,7 @@ PROBES = {
     "generate": ("/v1/completions", {"prompt": "Hello", "max_tokens": 1}),
     "embed": ("/v1/embeddings", {"input": "Hello"}),
     "score": ("/rerank", {"query": "Hello", "documents": ["Hello"]}),
+    "classes": ("/pooling", {"input": "Hello"}),
 }
 # These only end the wait for a server that is broken, so they are far above what a busy one needs.
 REPLY_SECONDS = 600

@@ -57,3 +57,15 @@ def test_a_score_does_not_depend_on_its_batch(server):
     batched = score(server, query, TEXTS)
     assert best(batched) == 0
     assert [score(server, query, [text])[0] for text in TEXTS] == pytest.approx(batched, rel=0.03, abs=0.03)
+
+
+@pytest.mark.classes
+def test_classes_depend_on_the_text_and_not_on_its_batch(server):
+    def classes(texts):
+        rows = [item["data"] for item in server.post("/pooling", input=texts)["data"]]
+        return [[value for token in row for value in token] if isinstance(row[0], list) else row for row in rows]
+
+    batched = classes(TEXTS)
+    assert batched[0] != batched[1]
+    for text, values in zip(TEXTS, batched):
+        assert classes([text])[0] == pytest.approx(values, rel=0.03, abs=0.03)

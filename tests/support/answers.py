@@ -84,3 +84,10 @@ def check_scores(llm, folder, tolerance):
     logits = torch.cat([reference(**tokenizer(query, text, return_tensors="pt")).logits[0] for text in TEXTS])
     scores = [result.outputs.score for result in llm.score(query, TEXTS, use_tqdm=False)]
     assert scores == pytest.approx(logits.sigmoid().tolist(), abs=tolerance)
+
+
+def check_tags(llm, folder, tolerance):
+    reference = reference_model(folder, hf.AutoModelForTokenClassification)
+    for result in llm.encode(TEXTS, pooling_task="token_classify", use_tqdm=False):
+        expected = reference(torch.tensor([result.prompt_token_ids])).logits[0].softmax(-1)
+        torch.testing.assert_close(result.outputs.data, expected, atol=tolerance, rtol=0)

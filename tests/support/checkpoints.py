@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from functools import partial
 
 import torch
 import transformers as hf
@@ -33,10 +34,11 @@ LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "origi
 YARN = {"factor": 64.0, "original_max_position_embeddings": 128, "beta_fast": 32.0, "beta_slow": 1.0}
 ENCODER = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
 ROBERTA = ENCODER | {"vocab_size": 50265, "max_position_embeddings": 514, "type_vocab_size": 1}
+MODERN_IDS = {"pad_token_id": 2, "bos_token_id": 1, "eos_token_id": 2, "cls_token_id": 1, "sep_token_id": 2}
 TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
 GRID = [[32, 32], [32, 64], [64, 32], [96, 96]]
 WORDS = 500  # of the small tokenizer. Image tokens follow them.
-LINEAR = re.compile(r"(proj|linear(_\d)?|c_attn|fc\d?|merging_layer|lm_head|query|key|value|dense)\.weight$")
+LINEAR = re.compile(r"(proj|linear(_\d)?|c_attn|fc\d?|merging_layer|lm_head|query|key|value|dense|_lin|Wqkv)\.weight$")
 PER_TOKEN = {"strategy": "token", "dynamic": True, "observer": None}
 STATIC = {"strategy": "tensor", "dynamic": False, "observer": "static_minmax"}
 SCHEMES = {  # how the weights are scaled, and the activations
@@ -88,6 +90,7 @@ CONFIGS = {
     "granite-swa": lambda: text("GraniteSWA", sliding_window=48, tie_word_embeddings=True, **GRANITE),
     "mistral": lambda: text("Mistral", head_dim=128, sliding_window=None),
     "ministral3": ministral,
+    "qwen2": lambda: text("Qwen2"),
     "qwen3": lambda: text("Qwen3", head_dim=128, tie_word_embeddings=True),
     "qwen3-yarn": lambda: text("Qwen3", head_dim=32, **rope("yarn", **YARN)),
     "gpt-bigcode": lambda: hf.GPTBigCodeConfig(
@@ -127,6 +130,17 @@ POOLERS = {
         None,
     ),
 }
+NEWER_ENCODERS = {
+    "distilbert": lambda **more: hf.DistilBertConfig(dim=64, hidden_dim=128, n_layers=2, n_heads=4, **more),
+    # Its window is far shorter than the tests' texts.
+    "modernbert": lambda **more: hf.ModernBertConfig(**ENCODER, **MODERN_IDS, local_attention=16, **more),
+    "mpnet": lambda **more: hf.MPNetConfig(**ENCODER, **more),  # has relative biases, and stands for all the others
+}
+for family, make in NEWER_ENCODERS.items():
+    POOLERS[family] = (hf.AutoModel, make, "mean_tokens")
+    POOLERS[f"{family}-reranker"] = (hf.AutoModelForSequenceClassification, partial(make, num_labels=1), None)
+for family in ("bert", "roberta", "xlm-roberta", *NEWER_ENCODERS):
+    POOLERS[f"{family}-tagger"] = (hf.AutoModelForTokenClassification, POOLERS[family][1], None)
 
 
 def build(name, folder, small=False, config=None):

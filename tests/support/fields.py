@@ -31,6 +31,7 @@ HONOURED = {
     },
     "mistral": DECODER | YARN | {"head_dim": 16, "sliding_window": 512},
     "ministral3": DECODER | YARN | {"head_dim": 16, "sliding_window": 512},
+    "qwen2": DECODER | YARN | {"layer_types": ["full_attention"] * 3},
     "qwen3": DECODER | LINEAR | {"head_dim": 16, "attention_bias": True, "layer_types": ["full_attention"] * 3},
     "gpt-bigcode": {
         "n_embd": 48,

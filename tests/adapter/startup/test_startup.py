@@ -65,7 +65,7 @@ def test_an_unsupported_option_is_named(options, named, folder):
 @pytest.mark.parametrize(
     ("family", "change", "named"),
     [
-        ("llama", {"architectures": ["Qwen2ForCausalLM"]}, "Qwen2ForCausalLM is not supported. Supported: Llama"),
+        ("llama", {"architectures": ["PhiForCausalLM"]}, "PhiForCausalLM is not supported. Supported: Llama"),
         ("llama", checkpoints.rope("dynamic", factor=2.0), "RoPE type 'dynamic'"),
         ("llama", checkpoints.rope("novel"), "novel"),
         ("llama", checkpoints.rope("default", partial_rotary_factor=0.5), "partial RoPE"),

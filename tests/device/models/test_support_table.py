@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.matrix import cells
 from tests.support import checkpoints, fields
-from vllm_spyre.core.models import families
+from vllm_spyre.core.models import encoders, families
 
 PAGE = (Path(__file__).parents[3] / "docs/models.md").read_text()
 
@@ -18,11 +18,12 @@ def table(heading):
 
 
 def test_the_table_gives_each_cells_outcome():
-    rows = {(family, task.lower()): rest for family, task, *rest in table("Family")}
+    rows = {(name, use): rest for name, uses, *rest in table("Family") for use in uses.lower().split(", ")}
     assert rows.keys() == {(row, task) for task, row in cells.FAMILIES.values()}
     for cell in cells.PRODUCT:
-        quantized, parallel = rows[cells.FAMILIES[cell.family][1], cell.task]
-        needed = [quantized] * (cell.format not in (cells.UNQUANTIZED, cells.TO_INT8)) + [parallel] * (cell.ranks > 1)
+        card, cpu, quantized, parallel = rows[cells.FAMILIES[cell.family][1], cell.task]
+        needed = [card.partition(",")[0] if cell.backend == "card" else cpu]
+        needed += [quantized] * (cell.format not in (cells.UNQUANTIZED, cells.TO_INT8)) + [parallel] * (cell.ranks > 1)
         needed += ["Refused"] * (cell.is_int8 and cell.backend == "card")
         assert set(needed) <= {"Yes", "Refused"}
         assert ("Refused" in needed) == (cell.refusal is not None), cell
@@ -43,9 +44,9 @@ def test_each_family_of_the_code_is_in_the_matrix_and_has_its_fields_sorted():
     types = defaultdict(set)
     for name, (task, _) in cells.FAMILIES.items():
         types[task].add(model_type(name))
-    encoders = set(families.ENCODERS)
+    tested = {*encoders.FAMILIES, "mpnet"}
     generators = {"text": set(families.DECODERS), "images": set(families.TOWERS)}
-    assert types == generators | {"embeddings": encoders | {"qwen3"}, "scores": encoders}
+    assert types == generators | {"embeddings": tested | {"qwen3"}, "scores": tested, "tags": tested}
     assert set(map(model_type, fields.HONOURED)) == types["text"] | types["images"]
 
 

@@ -10,6 +10,7 @@ from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import RequestOutputKind, SamplingParams
 
 MAX_TOKENS = 2**21  # of prompts, counted once for each choice
+MAX_VALUES = 2**22  # in a reply that has a row for each token
 STREAM_FACTOR = 8  # a stream sends its logprobs as they come, so only their memory limits them
 SHARE = "spyre_share"  # among a request's extra arguments
 
@@ -20,6 +21,7 @@ class Allowance:
     choices: int = 1
     sequences: int = 1
     tokens: int = 0
+    values: int = 0
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # its prompts go to the engine one at a time
     share: int = field(default_factory=count().__next__)  # the scheduler gives all that carry one key one turn
 
@@ -38,6 +40,13 @@ class Allowance:
         if self.tokens > MAX_TOKENS:
             message = f"The prompts have over {MAX_TOKENS} tokens, counted once for each choice. Split the request."
             raise VLLMValidationError(message, parameter="prompt")
+
+    def add_rows(self, rows: int, width: int, max_model_len: int) -> None:
+        self.values += rows * width
+        limit = max(MAX_VALUES, 2 * max_model_len * width)  # a query and a document can always be compared
+        if self.values > limit:
+            message = f"The reply would have over {limit} values, at {width} for each token. Split the request."
+            raise VLLMValidationError(message, parameter="input")
 
     def fit_logprobs(self, params: SamplingParams, prompt_len: int, max_model_len: int) -> None:
         """Each sequence has an equal share. A reply that was given no length of its own ends where that does."""

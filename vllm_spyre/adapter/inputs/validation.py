@@ -63,6 +63,9 @@ def validate(inputs: EngineInput, params: SamplingParams | PoolingParams) -> Non
     if own := allowance.current.get():
         own.sign(params)
     if not isinstance(params, SamplingParams):
+        if own and params.task in ("token_embed", "token_classify"):
+            width = model.get_hidden_size() if params.task == "token_embed" else model.hf_config.num_labels
+            own.add_rows(len(prompt), width, model.max_model_len)
         return
     _check_sampling_params(params)
     if own:

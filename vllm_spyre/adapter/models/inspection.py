@@ -16,12 +16,14 @@ from vllm_spyre.core import phases
 from vllm_spyre.core.config.settings import Settings
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
-from vllm_spyre.core.models import checkpoint, families, quantization
+from vllm_spyre.core.models import checkpoint, encoders, families, quantization
 from vllm_spyre.core.models.chain import Chain
 from vllm_spyre.core.startup import report
 from vllm_spyre.core.startup.report import Finding
 from vllm_spyre.device.backend import Backend
-from vllm_spyre.device.models import encoder_weights
+from vllm_spyre.device.models import encoder_class, encoder_weights
+
+ENCODER_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,13 @@ class Model:
         return self.files.folder
 
     @property
+    def title(self) -> str:
+        """Its architecture, under transformers' name."""
+        if not encoders.is_other(self.text):
+            return self.architecture
+        return f"{encoder_class.prefix(self.text['model_type'])}{self.architecture.removeprefix(encoders.OTHER)}"
+
+    @property
     def pooling(self) -> bool:
         return self.chain is not None
 
@@ -50,22 +59,27 @@ def inspect(args: EngineArgs, settings: Settings) -> Model:
     if raw.get("transformers_weights") not in (None, checkpoint.WHOLE, checkpoint.INDEX):
         raise Refusal(f"config.json names its weights in transformers_weights. Call them {checkpoint.WHOLE} instead.")
     overridden = raw | args.hf_overrides if isinstance(args.hf_overrides, dict) else raw
-    headless = pooling_setup.without_head(args, files.folder, overridden)
-    name = families.architecture(overridden | headless)
+    named = pooling_setup.name_encoder(args, files.folder, overridden)
+    name = families.architecture(overridden | named)
     scheme = quantization.read(raw)
     quantized = scheme.kind if scheme else None
     registry.load(name)
 
-    decided = {"model": files.model} | tokenizer.engine_args(args, files) | _hf_overrides(args, headless)
+    decided = {"model": files.model} | tokenizer.engine_args(args, files) | _hf_overrides(args, named)
     config = _model_config(args, decided)
-    text = families.text_config(config.hf_config.to_dict())
+    text = text_of(config)
     chain = None
     if config.runner_type == "pooling":
         chain = pooling_setup.read(args, files.folder, name, text, quantized)
-        width = {"embedding_size": chain.width} if chain.modes else {}  # the bound on a request's `dimensions`
-        decided |= pooling_setup.engine_args(args, chain) | _hf_overrides(args, headless | width)
+        # vLLM's bound on a request's `dimensions`. ALBERT and ELECTRA have that name for another size.
+        is_free = chain.modes and not hasattr(type(config.hf_config), "embedding_size")
+        width = {"embedding_size": chain.width} if is_free else {}
+        decided |= pooling_setup.engine_args(args, chain, text) | _hf_overrides(args, named | width)
         config = _model_config(args, decided)
-        pooling_setup.prepare_inputs(args, files.folder, chain, config, tokenizer.load(config, files))
+        own_tokenizer = tokenizer.load(config, files)
+        if encoders.is_other(text):
+            text = pooling_setup.fit_other(text, config, own_tokenizer)
+        pooling_setup.prepare_inputs(args, files.folder, chain, config, own_tokenizer)
     else:
         families.generator(config.hf_config.to_dict())
         tokenizer.load(config, files)
@@ -73,6 +87,16 @@ def inspect(args: EngineArgs, settings: Settings) -> Model:
         tokenizer.check_image_processor(config)
     stored_dtype = str(raw.get("dtype") or raw.get("torch_dtype") or text.get("dtype") or "float32")
     return Model(files, name, config, text, chain, quantized, stored_dtype, decided)
+
+
+def text_of(config: ModelConfig) -> families.Config:
+    stored = config.hf_config.to_dict()
+    if encoders.is_encoder(stored):  # transformers knows each encoder's own names for the usual sizes
+        sizes = {name: getattr(config.hf_config, name, None) for name in ENCODER_SIZES}
+        if unknown := [name for name, size in sizes.items() if not isinstance(size, int)]:
+            raise Refusal(f"This {stored['model_type']} model has no {unknown[0]}, so it cannot be sized.")
+        stored |= sizes
+    return families.text_config(stored)
 
 
 def check_weights(

@@ -11,7 +11,7 @@ from vllm import ModelRegistry
 from vllm.renderers.registry import RENDERER_REGISTRY
 from vllm.tokenizers import TokenizerRegistry
 
-from vllm_spyre.core.models import families
+from vllm_spyre.core.models import encoders, families
 
 VISION_MODULE = "vllm_spyre.adapter.models.vision_models"
 LOWER_CASE = "spyre_lower_case"  # a tokenizer mode
@@ -47,8 +47,8 @@ class Classifier(Embedder):
 
 def register() -> None:
     kinds: dict[str, type] = dict.fromkeys(families.GENERATORS, Generator)
-    kinds |= dict.fromkeys(families.EMBEDDERS, Embedder)
-    kinds |= dict.fromkeys(families.CLASSIFIERS, Classifier) | {"Qwen3Model": CausalEmbedder}
+    kinds |= {name: Classifier if "classify" in tasks else Embedder for name, tasks in encoders.ARCHITECTURES.items()}
+    kinds[families.DECODER_EMBEDDER] = CausalEmbedder
     for architecture, kind in kinds.items():
         ModelRegistry.register_model(architecture, kind)
     for architecture in families.VISION:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache, partialmethod
 from importlib import import_module
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any
 
 from vllm_spyre.adapter.shims import around, shim, vllm_source
@@ -118,3 +119,23 @@ def load_images_once() -> None:
     MistralRenderer.render_messages_async = partialmethod(
         mistral_chat.render_async, MistralRenderer.render_messages_async
     )
+
+
+@shim(
+    condition=lambda: "Try switching the model's pooling_task" in vllm_source("entrypoints/pooling/pooling/serving.py"),
+    at_start=False,
+)
+@cache
+def embed_tokens_on_request() -> None:
+    """vLLM serves one pooling task, though one step gives an embedder's vector and its tokens' alike."""
+    from vllm.entrypoints.pooling.embed.io_processor import TokenEmbedIOProcessor
+    from vllm.entrypoints.pooling.pooling.serving import ServingPooling
+
+    @around(ServingPooling, "_verify_pooling_task")
+    def verify(upstream: Callable, self: Any, request: Any) -> str:
+        if getattr(request, "task", None) != "token_embed" or self.pooling_task != "embed":
+            return upstream(self, request)
+        if "token_embed" not in self.io_processors:
+            parts = {name: getattr(self, name) for name in ("vllm_config", "renderer", "chat_template_config")}
+            self.io_processors["token_embed"] = TokenEmbedIOProcessor(**parts)
+        return upstream(SimpleNamespace(**vars(self) | {"pooling_task": "token_embed"}), request)

@@ -29,6 +29,7 @@ class Parsed:
 def parse(root: FlexibleArgumentParser, words: list[str]) -> Parsed:
     parsers = _parsers(root, words)
     flags = set(parsers[-1]._option_string_actions)
+    parsers[-1].set_defaults(enable_auto_tool_choice=None)  # so that --no-enable-auto-tool-choice can be told apart
     words = command_line.split(words, flags)
     secrets = _secrets(words)
 

@@ -18,7 +18,6 @@ from vllm_spyre.adapter.startup import arguments, config, options, pipeline, reh
 from vllm_spyre.adapter.startup.arguments import Parsed
 from vllm_spyre.adapter.startup.pipeline import Purpose, Request, Result
 from vllm_spyre.core.config import settings
-from vllm_spyre.core.models import families
 from vllm_spyre.core.scheduling.limits import Limits, PoolLimits
 from vllm_spyre.core.startup import report
 from vllm_spyre.core.startup.report import Finding
@@ -55,7 +54,7 @@ def precompile(words: list[str]) -> None:
         executor.shutdown()
     folder, name = Path(os.environ["TORCH_SENDNN_CACHE_DIR"]), parsed.args.model
     deployment = config.deployment_of(vllm_config)
-    text = families.text_config(vllm_config.model_config.hf_config.to_dict())
+    text = inspection.text_of(vllm_config.model_config)
     compile_cache.add(folder, name, compile_cache.describe(deployment, text))
     print(f"Compiled {name} into {folder}.")
 

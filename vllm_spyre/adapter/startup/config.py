@@ -103,7 +103,11 @@ def build(
         args.enable_chunked_prefill = args.enable_prefix_caching = False
         args.max_num_batched_tokens = max(limits.tokens, limits.max_model_len, limits.max_num_seqs)
     vllms_own = inspect.unwrap(EngineArgs.create_engine_config)  # our shim around it leads back here
-    return vllms_own(args, usage)
+    built = vllms_own(args, usage)
+    if built.structured_outputs_config.reasoning_parser == "granite":
+        # A schema waits for the end of reasoning, which this parser never reports.
+        built.structured_outputs_config.enable_in_reasoning = True
+    return built
 
 
 def _copy(given: EngineArgs) -> EngineArgs:

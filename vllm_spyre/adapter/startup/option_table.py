@@ -88,11 +88,12 @@ REFUSED: dict[str, dict[str, tuple[Any, ...]]] = {
         **_unless(OFF, "return_sampling_mask enable_return_routed_experts"),
         "aux_output_config": (AuxOutputConfig(),),
     },
-    "pooling other than one embedding or score for each input": {
+    "pooling other than embeddings or classes, of a text or of each token": {
         "convert": ("auto", "none", "embed"),
         "io_processor_plugin": OFF,
-        "pooler_config.task": (None, "embed", "classify"),
-        "pooler_config.pooling_type": (None, "CLS", "LAST", "MEAN"),
+        "pooler_config.task": (None, "embed", "classify", "token_embed", "token_classify"),
+        "pooler_config.tok_pooling_type": (None, "ALL"),
+        "pooler_config.pooling_type": (None, "CLS", "LAST", "MEAN", "ALL"),
         **_unless((None,), "step_tag_id returned_token_ids", "pooler_config"),
     },
     "another way to encode images": {
@@ -105,6 +106,7 @@ REFUSED: dict[str, dict[str, tuple[Any, ...]]] = {
     },
     "vLLM's profilers": {"profiler_config": (ProfilerConfig(),), "enable_mfu_metrics": OFF},
 }
+INSTEAD = {"LoRA": "Merge the adapter into its base model with `make merge ADAPTER=... OUT=...`."}
 
 # They work as vLLM documents them, or as docs/configuration.md says.
 HONOURED = {
@@ -182,7 +184,7 @@ HARMLESS = {
         flex_attn_kv_block_size""",
         "attention_config",
     ),
-    *_names("tok_pooling_type enable_flash_late_interaction", "pooler_config"),
+    *_names("enable_flash_late_interaction", "pooler_config"),
     # vLLM's own loader, memory sizing, admission and process groups, in whose place we have ours.
     *_names(
         """safetensors_load_strategy safetensors_prefetch_num_threads safetensors_prefetch_block_size ignore_patterns

@@ -9,7 +9,7 @@ from typing import Any
 from vllm import envs
 from vllm.engine.arg_utils import EngineArgs
 
-from vllm_spyre.adapter.startup.option_table import HARMLESS, HONOURED, REFUSED
+from vllm_spyre.adapter.startup.option_table import HARMLESS, HONOURED, INSTEAD, REFUSED
 from vllm_spyre.core.startup.report import Finding, catching
 
 ALLOWED = {name: allowed for options in REFUSED.values() for name, allowed in options.items()}
@@ -25,7 +25,8 @@ def refusals(values: Mapping[str, Any]) -> list[Finding]:
         refused = [name for name in options if name in flat and flat[name] not in options[name]]
         if refused:
             flags = ", ".join(dict.fromkeys(_as_typed(name, flat[name]) for name in refused))
-            findings.append(Finding("options", "fail", f"Leave out {flags}: this plugin does not support {feature}."))
+            text = f"Leave out {flags}: this plugin does not support {feature}. {INSTEAD.get(feature, '')}"
+            findings.append(Finding("options", "fail", text.strip()))
     return findings
 
 

@@ -16,7 +16,7 @@ from vllm.logger import init_logger
 from vllm.renderers import BaseRenderer
 from vllm.usage.usage_lib import UsageContext
 
-from vllm_spyre.adapter.models import inspection
+from vllm_spyre.adapter.models import inspection, tools
 from vllm_spyre.adapter.startup import config, options, rehearsal
 from vllm_spyre.core import counters
 from vllm_spyre.core.deployment import Deployment
@@ -125,7 +125,7 @@ def _validate_model(request: Request, host: Host, backend: Backend, usable_optio
             args.quantization = None
         model = inspection.inspect(args, host.settings)
         use = "pooling" if model.pooling else "generation"
-        described = ", ".join(filter(None, (model.architecture, model.quantized)))
+        described = ", ".join(filter(None, (model.title, model.quantized)))
         findings.append(Finding("model", "ok", f"{described}, for {use}."))
         planned = plan.make(
             backend, host, _model_facts(model), config.read_flags(args, model.config, quantization == "int8")
@@ -138,6 +138,7 @@ def _validate_model(request: Request, host: Host, backend: Backend, usable_optio
             vllm_config = _build_config(request, args, model, deployment)
             findings += rehearsal.of_engine(vllm_config, binds=request.purpose == "serve")
             if request.server and not failed(findings):
+                findings += tools.choose_parser(request.server, model)
                 renderer = rehearsal.start_front_end(request.server, vllm_config, model.architecture)
     return Result(findings, deployment, vllm_config, renderer)
 

@@ -19,8 +19,9 @@ from vllm.renderers import BaseRenderer, renderer_from_config
 from vllm.utils.hashing import get_hash_fn_by_name
 from vllm.utils.import_utils import import_from_path, resolve_obj_by_qualname
 
+from vllm_spyre.adapter.shims.models import embed_tokens_on_request
 from vllm_spyre.core.errors import Refusal
-from vllm_spyre.core.models import families
+from vllm_spyre.core.models import encoders
 from vllm_spyre.core.startup.report import Finding, catching, cause, failed
 
 # The server's modules are imported where they are used, since `LLM` needs none of them.
@@ -86,10 +87,11 @@ def start_front_end(args: Namespace, config: VllmConfig, architecture: str) -> B
     from vllm.entrypoints.launchers.api_server.app_state import init_app_state
     from vllm.v1.engine.input_processor import InputProcessor
 
-    if config.model_config.runner_type != "pooling":
-        task = "generate"
-    else:
-        task = "classify" if architecture in families.CLASSIFIERS else "embed"
+    tasks: tuple[str, ...] = ("generate",)
+    if config.model_config.runner_type == "pooling":
+        tasks = encoders.tasks(architecture)
+        args.enable_flash_late_interaction = False  # it needs vLLM's own worker. The server compares tokens instead
+        embed_tokens_on_request()
     renderer = renderer_from_config(config)
     engine = SimpleNamespace(
         vllm_config=config,
@@ -99,7 +101,7 @@ def start_front_end(args: Namespace, config: VllmConfig, architecture: str) -> B
     )
     renderer.warmup = lambda *_: None  # it refuses nothing, and its threads must not start before the engine's fork
     try:
-        asyncio.run(init_app_state(engine, State(), args, (task,)))
+        asyncio.run(init_app_state(engine, State(), args, tasks))
     finally:
         del renderer.warmup
     return renderer

@@ -105,7 +105,7 @@ def _pool(llm: LLM, texts: Sequence[str], name: str) -> Iterator[Pooled]:
     else:
         inputs = [{"input_ids": tokenizer.encode(text)} for text in texts]
         prompts = [{"prompt_token_ids": each["input_ids"]} for each in inputs]
-        task = "classify" if "classify" in llm.supported_tasks else "embed"
-        values = [result.outputs.data.tolist() for result in llm.encode(prompts, pooling_task=task, **options)]
+        results = llm.encode(prompts, pooling_task=llm.pooling_task, **options)
+        values = [result.outputs.data.flatten().tolist() for result in results]
     for given, found in zip(inputs, values):
         yield Pooled(f"{name} ({len(given['input_ids'])} tokens)", given, found)

@@ -19,7 +19,7 @@ from vllm_spyre.core.models import checkpoint, quantization
 from vllm_spyre.core.startup.checks import PROCESS_BYTES
 from vllm_spyre.core.startup.report import Finding
 from vllm_spyre.core.startup.sizing import GIB
-from vllm_spyre.device.models import encoder, encoder_weights
+from vllm_spyre.device.models import encoder, encoder_class
 from vllm_spyre.device.models.embedding import Embedding
 
 TOPIC = "answers"
@@ -71,7 +71,7 @@ def _load(config: VllmConfig, dtype: str) -> Any:
     hf_config = copy.deepcopy(model.hf_config)
     options = {"dtype": getattr(torch, dtype), "attn_implementation": "eager", "use_safetensors": True}
     if model.runner_type == "pooling":
-        kind = encoder_weights.model_class(hf_config)
+        kind = encoder_class.auto_class(hf_config)
         hf_config.update(encoder.PLAIN_OUTPUT)
     elif hasattr(hf_config, "vision_config"):
         kind = transformers.AutoModelForImageTextToText
@@ -98,10 +98,13 @@ def _compare_reply(model: Any, reply: Reply) -> tuple[float, float]:
 def _compare_pooled(model: Any, config: VllmConfig, answer: Pooled) -> tuple[float, float]:
     """The length of the difference, and of the reference. An embedder's modules run on the host, so ours serve."""
     output = model(**{name: torch.tensor([values]) for name, values in answer.inputs.items()})
-    if encoder.is_classifier(model.config):
-        pooler = config.model_config.pooler_config
-        expected = (output.logits[0].float() - (pooler.logit_mean or 0)) / (pooler.logit_sigma or 1)
+    pooler = config.model_config.pooler_config
+    if encoder_class.task(model.config) != "embed":
+        expected = (output.logits.flatten().float() - (pooler.logit_mean or 0)) / (pooler.logit_sigma or 1)
         scale = expected.norm().clamp(min=1)  # a logit may happen to be near zero
+    elif pooler.task == "token_embed":
+        expected = output.last_hidden_state.flatten().float()
+        scale = expected.norm()
     else:
         embedding = Embedding(deployment_of(config), chain_of(config))
         expected = embedding([output.last_hidden_state[0].float()], skips=[0])[0, : len(answer.values)]

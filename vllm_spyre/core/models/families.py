@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.models import encoders
 
 Config = Mapping[str, Any]  # a checkpoint's config.json, as transformers reads it
 
@@ -44,6 +45,7 @@ class Family:
     requires: Config = field(default_factory=dict)  # values that ibm-fms assumes
     free_head_size: bool = False  # heads need not divide the hidden size
     windowed: bool = False  # it computes sliding windows; others serve contexts up to the window
+    lacks_output_bias: bool = False  # ibm-fms has a bias on all four projections of attention, or on none
 
 
 DECODERS = {
@@ -75,6 +77,7 @@ DECODERS = {
         requires={"rope_type": "yarn"},
         free_head_size=True,
     ),
+    "qwen2": Family("llama", "LLaMA", "LLaMAConfig", {}, defaults={"attn_bias": True}, lacks_output_bias=True),
     "qwen3": Family(
         "qwen3", "Qwen3", "Qwen3Config", {"head_dim": "head_dim", "attn_bias": "attention_bias"}, free_head_size=True
     ),
@@ -97,24 +100,23 @@ GENERATORS = (
     "GraniteSWAForCausalLM",
     "MistralForCausalLM",
     "Ministral3ForCausalLM",
+    "Qwen2ForCausalLM",
     "Qwen3ForCausalLM",
     "GPTBigCodeForCausalLM",
 )
 VISION = ("LlavaNextForConditionalGeneration", "Mistral3ForConditionalGeneration")
 TOWERS = {"llava_next": ("siglip_vision_model", "clip_vision_model"), "mistral3": ("pixtral",)}
-ENCODERS = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta"}
-EMBEDDERS = (*(name + kind for name in ENCODERS.values() for kind in ("Model", "ForMaskedLM")), "Qwen3Model")
-CLASSIFIERS = tuple(name + "ForSequenceClassification" for name in ENCODERS.values())
+DECODER_EMBEDDER = "Qwen3Model"
 SUPPORTED = (
-    "Supported: Llama, Granite 3, 4 (dense) and SWA, Mistral, Qwen3 and GPT-BigCode for text; Granite Vision and "
-    "Mistral 3 for images; BERT, RoBERTa, XLM-RoBERTa and Qwen3 for embeddings; the first three for scores."
+    "Supported: Llama, Granite 3, 4 (dense) and SWA, Mistral, Qwen2, Qwen3 and GPT-BigCode for text; Granite Vision "
+    "and Mistral 3 for images; text encoders and Qwen3 for pooling. Serve others with vLLM's own CPU or GPU build."
 )
 
 
 def architecture(config: Config) -> str:
     names = config.get("architectures")
     name = names[0] if isinstance(names, list) and names else None
-    if name not in (*GENERATORS, *VISION, *EMBEDDERS, *CLASSIFIERS):
+    if name not in (*GENERATORS, *VISION, DECODER_EMBEDDER, *encoders.ARCHITECTURES):
         raise Refusal(f"The architecture {name or 'that config.json leaves out'} is not supported. {SUPPORTED}")
     return str(name)
 
@@ -200,14 +202,10 @@ def check_ranks(text: Config, ranks: int) -> None:
 def max_model_len_of(text: Config) -> int:
     """The most tokens for which we compute what the model defines."""
     positions = text["max_position_embeddings"]
-    if text["model_type"] in ENCODERS:  # RoBERTa counts positions from after its pad id
-        return positions - first_position(text)
-    # Only Qwen3 reads layer_types. In the others, a window applies to each layer.
-    slides = any(text["sliding_layers"]) or text["model_type"] != "qwen3"
+    if encoders.is_encoder(text):
+        return positions - encoders.first_position(text)
+    # Only Qwen reads layer_types. In the others, a window applies to each layer.
+    slides = any(text["sliding_layers"]) or text["model_type"] not in ("qwen2", "qwen3")
     if slides and not DECODERS[text["model_type"]].windowed:
         return min(positions, text.get("sliding_window") or positions)
     return positions
-
-
-def first_position(text: Config) -> int:
-    return text["pad_token_id"] + 1 if "roberta" in text["model_type"] else 0

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from vllm_spyre.core.config import machine
 from vllm_spyre.core.config.machine import Machine
 from vllm_spyre.core.deployment import Deployment
+from vllm_spyre.core.models import encoders
 from vllm_spyre.core.models.checkpoint import Headers
 from vllm_spyre.core.scheduling.limits import Limits, PoolLimits
 from vllm_spyre.core.startup import checks
@@ -96,9 +97,11 @@ class Cpu(Backend):
     def load_encoder(
         self, deployment: Deployment, config: PreTrainedConfig, limits: PoolLimits, heartbeat: Heartbeat
     ) -> Encoder:
+        from vllm_spyre.device.cpu.any_encoder import AnyEncoder
         from vllm_spyre.device.cpu.encoder import CpuEncoder
 
-        return CpuEncoder(deployment, config, heartbeat)
+        kind = AnyEncoder if encoders.is_other(config.to_dict()) else CpuEncoder
+        return kind(deployment, config, heartbeat)
 
 
 BACKENDS = (Cpu(),)

@@ -1,4 +1,4 @@
-"""An encoder on the CPU: texts lie in one line, with no padding, and each attends to itself alone."""
+"""An encoder of a family that we know: texts lie in one line, with no padding, and each attends to itself alone."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,7 +8,6 @@ import torch
 from transformers import AttentionInterface, PreTrainedConfig
 
 from vllm_spyre.core.deployment import Deployment
-from vllm_spyre.core.models import families
 from vllm_spyre.device.backend import Encoder, Heartbeat
 from vllm_spyre.device.cpu.lanes import Lanes
 from vllm_spyre.device.cpu.layers import bert, products
@@ -22,9 +21,9 @@ PACKED = "vllm_spyre_packed"
 
 class CpuEncoder(Encoder):
     def __init__(self, deployment: Deployment, config: PreTrainedConfig, heartbeat: Heartbeat) -> None:
-        body, self.classify = encoder.load(deployment, config, getattr(torch, deployment.dtype), PACKED)
+        body, self.classify = encoder.split(encoder.load(deployment, config, getattr(torch, deployment.dtype), PACKED))
         self._inputs = encoder.Inputs(config)
-        kind = bert.Bert if config.model_type in families.ENCODERS else PackedModel
+        kind = bert.Bert if config.model_type in bert.LAYOUTS else PackedModel
         self._model = kind(body, packer(deployment), self._inputs.causal, heartbeat)
         self._lanes = Lanes(torch.get_num_threads())
         self._threads = Threads(adapt=deployment.settings.update_thread_config)
@@ -70,11 +69,12 @@ def _packed_attention(
     lengths: Sequence[int],
     causal: bool,
     heartbeat: Heartbeat,
+    sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     heartbeat()
     texts = zip(*(part.split(lengths, 2) for part in (queries, keys, values)))
-    return bert.attend(texts, is_causal=causal, scale=scaling, enable_gqa=True), None
+    return bert.attend(texts, sliding_window, is_causal=causal, scale=scaling, enable_gqa=True), None
 
 
 AttentionInterface.register(PACKED, _packed_attention)

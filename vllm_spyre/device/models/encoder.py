@@ -9,8 +9,8 @@ import torch
 from transformers import PreTrainedConfig
 
 from vllm_spyre.core.deployment import Deployment
-from vllm_spyre.core.models import families
-from vllm_spyre.device.models import encoder_weights, weights
+from vllm_spyre.core.models import encoders
+from vllm_spyre.device.models import encoder_class, weights
 
 # Fields of a config that change how the states are computed or returned, and not what they are.
 PLAIN_OUTPUT = {
@@ -21,7 +21,7 @@ PLAIN_OUTPUT = {
     "chunk_size_feed_forward": 0,
 }
 
-Classifier = Callable[[torch.Tensor], torch.Tensor]  # [texts, hidden] of the first tokens -> [texts, labels]
+Classifier = Callable[[torch.Tensor], torch.Tensor]  # [rows, hidden] -> [rows, labels]
 
 
 class Text(NamedTuple):
@@ -37,11 +37,14 @@ class Inputs:
     """What a model is given for a text, before any padding."""
 
     def __init__(self, config: PreTrainedConfig) -> None:
-        self.pad_id = config.pad_token_id or 0
-        is_decoder = config.model_type not in families.ENCODERS or config.is_decoder
-        self.causal = is_decoder and getattr(config, "is_causal", True)
-        self._first_position = families.first_position(config.to_dict())
-        self._typed = is_classifier(config) and config.type_vocab_size > 1
+        self.pad_id = getattr(config, "pad_token_id", None) or 0
+        if encoders.is_encoder(config.to_dict()):
+            self.causal = config.model_type in encoders.BERTS and config.is_decoder  # the others ignore that
+        else:
+            self.causal = True
+        self.causal &= getattr(config, "is_causal", True)
+        self._first_position = encoders.first_position(config.to_dict())
+        self._typed = encoder_class.task(config) == "classify" and getattr(config, "type_vocab_size", 0) > 1
 
     def of(self, text: Text) -> dict[str, Sequence[int]]:
         columns = {"input_ids": text.tokens, "position_ids": self._positions(text.tokens)}
@@ -57,30 +60,31 @@ class Inputs:
         return [self.pad_id if token == self.pad_id else next(following) for token in tokens]
 
 
-def is_classifier(config: PreTrainedConfig) -> bool:
-    return config.architectures[0] in families.CLASSIFIERS
-
-
-def load(
-    deployment: Deployment, config: PreTrainedConfig, dtype: torch.dtype, attention: str
-) -> tuple[Any, Classifier | None]:
-    """The model's body and, if it has one, its classifier, which runs on the host in fp32."""
+def load(deployment: Deployment, config: PreTrainedConfig, dtype: torch.dtype, attention: str | None) -> Any:
+    """The whole model, with its head. With no `attention`, transformers chooses."""
     config = copy.deepcopy(config)
     config.update(PLAIN_OUTPUT)
-    classifies = is_classifier(config)
-    kind = encoder_weights.model_class(config)
-    options = {"dtype": dtype, "attn_implementation": attention}
+    kind, options = encoder_class.auto_class(config), {"dtype": dtype, "attn_implementation": attention}
     if deployment.random_weights:
         model = kind.from_config(config, **options)
     else:
         model, report = kind.from_pretrained(
             deployment.folder, config=config, use_safetensors=True, output_loading_info=True, **options
         )
-        missing = [name for name in report["missing_keys"] if classifies or not name.startswith("pooler.")]
+        embeds = encoder_class.task(config) == "embed"
+        missing = [name for name in report["missing_keys"] if not (embeds and name.startswith("pooler."))]
         weights.refuse_mismatch(deployment.folder, missing=missing)
-    body = model.eval().requires_grad_(False).base_model
+    return model.eval().requires_grad_(False)
+
+
+def split(model: Any) -> tuple[Any, Classifier | None]:
+    """The body of a family that we know and, if it has one, its classifier, which runs on the host in fp32."""
+    body = model.base_model
     pooler, body.pooler = getattr(body, "pooler", None), None
-    if not classifies:
+    if body is model:
         return body, None
-    head = torch.nn.Sequential(*filter(None, (pooler, model.classifier))).float()
-    return body, lambda states: head(states.float().unsqueeze(1))
+    if hasattr(model, "pre_classifier"):  # DistilBERT's
+        pooler = torch.nn.Sequential(model.pre_classifier, torch.nn.ReLU())
+    parts = (pooler, getattr(model, "head", None), model.classifier)
+    head = torch.nn.Sequential(*filter(None, parts)).float()
+    return body, lambda states: head(states.float().unsqueeze(1)).flatten(1)  # each row as a text of one token

@@ -137,6 +137,8 @@ class Loader(ABC):
                 continue
             if not re.search(r"\.\d+\.", path):  # ibm-fms has FP8 layers only in its blocks
                 layer = weights.dequantized(layer)
+            if self.family.lacks_output_bias and path.endswith(".o_proj") and "weight" in layer:
+                layer["bias"] = layer["weight"].new_zeros(layer["weight"].shape[:1], dtype=torch.float32)
             for kind, tensor in layer.items():
                 with weights.reshaping(folder, stored_path):
                     adapted = self._adapted(path, kind, tensor)

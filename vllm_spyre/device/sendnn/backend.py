@@ -13,6 +13,7 @@ from vllm_spyre.core.config import machine
 from vllm_spyre.core.config.machine import Machine
 from vllm_spyre.core.deployment import Deployment
 from vllm_spyre.core.errors import Refusal
+from vllm_spyre.core.models import encoders
 from vllm_spyre.core.models.checkpoint import Headers
 from vllm_spyre.core.scheduling.limits import Limits, PoolLimits
 from vllm_spyre.core.startup import checks
@@ -88,7 +89,7 @@ class Sendnn(Backend):
         else:
             limits = sizing.decoder_limits(asked, setups, model.fp8)
 
-        findings = _unused_cache_sizes(model, flags)
+        findings = _check_encoder(model) + _unused_cache_sizes(model, flags)
         findings.append(Finding("memory", "unknown", "What the compiler needs beside the model is not published."))
         if profile:
             findings.append(Finding("limits", "ok", f"The model is known as {profile.name}."))
@@ -164,6 +165,18 @@ class CompileOnly(Sendnn):
     def start_rank(self, deployment: Deployment, rank: int) -> None:
         super().start_rank(deployment, rank)
         os.environ["FLEX_DEVICE"] = "COMPILE"
+
+
+def _check_encoder(model: ModelFacts) -> list[Finding]:
+    kind = model.text["model_type"]
+    if encoders.is_other(model.text):
+        raise Refusal(
+            f"A card takes the encoders {', '.join(encoders.FAMILIES)}, and this is {kind}. "
+            "Serve it on the CPU, with VLLM_SPYRE_DYNAMO_BACKEND=eager or the CPU image."
+        )
+    if kind in encoders.NEVER_COMPILED:
+        return [Finding("model", "note", f"No {kind} model is known to have been compiled for a card.")]
+    return []
 
 
 def _unused_cache_sizes(model: ModelFacts, flags: Flags) -> list[Finding]:

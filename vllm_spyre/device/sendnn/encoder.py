@@ -8,11 +8,11 @@ from transformers import PreTrainedConfig
 
 from vllm_spyre.core import phases
 from vllm_spyre.core.deployment import Deployment
-from vllm_spyre.core.models import families
+from vllm_spyre.core.models import encoders
 from vllm_spyre.core.scheduling import packing
 from vllm_spyre.core.scheduling.limits import PoolLimits, Shape
 from vllm_spyre.device.backend import Encoder
-from vllm_spyre.device.models import encoder
+from vllm_spyre.device.models import encoder, encoder_class
 from vllm_spyre.device.models.encoder import Text
 from vllm_spyre.device.sendnn import runtime
 from vllm_spyre.device.sendnn.loader import CardLoader
@@ -23,12 +23,12 @@ class CardEncoder(Encoder):
         self.deployment = deployment
         self.limits = limits
         self._inputs = encoder.Inputs(config)
-        self._from_fms = config.model_type not in families.ENCODERS  # a decoder that serves as an embedder
+        self._from_fms = not encoders.is_encoder(config.to_dict())  # a decoder that serves as an embedder
         if self._from_fms:
             self.model, self.classify = CardLoader(deployment, config, headless=True).load().base_model, None
         else:
-            dtype = torch.float32 if encoder.is_classifier(config) else torch.float16
-            self.model, self.classify = encoder.load(deployment, config, dtype, "eager")
+            dtype = torch.float16 if encoder_class.task(config) == "embed" else torch.float32
+            self.model, self.classify = encoder.split(encoder.load(deployment, config, dtype, "eager"))
         self._graph = self.model
 
     def warm_up(self) -> None:

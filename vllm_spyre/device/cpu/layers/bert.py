@@ -1,7 +1,8 @@
-"""BERT and RoBERTa, as plain calls. transformers' model gives the weights, and only its embeddings are run."""
+"""BERT, RoBERTa and DistilBERT, as plain calls. transformers' model gives the weights, and runs the embeddings."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -11,6 +12,20 @@ from vllm_spyre.device.backend import Heartbeat
 from vllm_spyre.device.cpu.layers.linear import Pack
 
 Inputs = dict[str, torch.Tensor]  # of transformers' model, each [1, tokens]
+Text = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # its queries, keys and values, each [1, heads, tokens, size]
+TILE = 128  # queries
+
+BERT = {  # where transformers keeps each part of a layer
+    "projections": attrgetter("attention.self.query", "attention.self.key", "attention.self.value"),
+    "mixing": attrgetter("attention.output.dense", "attention.output.LayerNorm"),
+    "mlp": attrgetter("intermediate.dense", "intermediate.intermediate_act_fn", "output.dense", "output.LayerNorm"),
+}
+DISTILBERT = {
+    "projections": attrgetter("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+    "mixing": attrgetter("attention.out_lin", "sa_layer_norm"),
+    "mlp": attrgetter("ffn.lin1", "ffn.activation", "ffn.lin2", "output_layer_norm"),
+}
+LAYOUTS = {"bert": BERT, "roberta": BERT, "xlm-roberta": BERT, "distilbert": DISTILBERT}
 
 
 class Bert:
@@ -18,8 +33,9 @@ class Bert:
         self._embeddings = body.embeddings
         self._heartbeat = heartbeat
         self._layers = []
-        while body.encoder.layer:  # each stored layer is freed once it is packed
-            self._layers.append(Layer(body.encoder.layer.pop(0), pack, causal))
+        stored = (body.encoder if hasattr(body, "encoder") else body.transformer).layer
+        while stored:  # each stored layer is freed once it is packed
+            self._layers.append(Layer(stored.pop(0), body.config, pack, causal))
 
     def __call__(self, inputs: Inputs, lengths: Sequence[int], first_only: bool) -> torch.Tensor:
         hidden = self._embeddings.forward(**inputs)[0]
@@ -30,13 +46,14 @@ class Bert:
 
 
 class Layer:
-    def __init__(self, stored: Any, pack: Pack, causal: bool) -> None:
-        attention, mixing = stored.attention.self, stored.attention.output
-        self._heads, self._causal = attention.num_attention_heads, causal
-        self._qkv = pack(attention.query, attention.key, attention.value)
-        self._dense, self._attention_norm = pack(mixing.dense), mixing.LayerNorm.forward
-        self._up, self._activation = pack(stored.intermediate.dense), stored.intermediate.intermediate_act_fn
-        self._down, self._mlp_norm = pack(stored.output.dense), stored.output.LayerNorm.forward
+    def __init__(self, stored: Any, config: Any, pack: Pack, causal: bool) -> None:
+        layout = LAYOUTS[config.model_type]
+        dense, attention_norm = layout["mixing"](stored)
+        up, self._activation, down, mlp_norm = layout["mlp"](stored)
+        self._heads, self._causal = config.num_attention_heads, causal
+        self._qkv = pack(*layout["projections"](stored))
+        self._dense, self._attention_norm = pack(dense), attention_norm.forward
+        self._up, self._down, self._mlp_norm = pack(up), pack(down), mlp_norm.forward
 
     def __call__(self, hidden: torch.Tensor, lengths: Sequence[int], first_only: bool) -> torch.Tensor:
         """[tokens, hidden size]. With `first_only`, the other tokens give their keys and values, and nothing more."""
@@ -49,10 +66,27 @@ class Layer:
         return self._mlp_norm(self._down(self._activation(self._up(hidden))).add_(hidden))
 
 
-def attend(texts: Iterable[Sequence[torch.Tensor]], **options: Any) -> torch.Tensor:
-    """Each text's queries, keys and values, as [1, heads, its tokens, size] -> [1, tokens, heads, size]"""
-    outputs = [scaled_dot_product_attention(queries, keys, values, **options) for queries, keys, values in texts]
+def attend(texts: Iterable[Text], window: int | None = None, **options: Any) -> torch.Tensor:
+    """[1, tokens, heads, size]. With a `window`, a token sees only those that are less than that far from it."""
+    outputs: list[torch.Tensor] = []
+    for text in texts:
+        if window and text[0].shape[2] > window:
+            outputs += _attend_nearby(text, window, options)
+        else:
+            outputs.append(scaled_dot_product_attention(*text, **options))
     return torch.cat([output.transpose(1, 2) for output in outputs], 1)
+
+
+def _attend_nearby(text: Text, window: int, options: dict[str, Any]) -> Iterator[torch.Tensor]:
+    """A tile of queries at a time, so that the work grows with the length and not with its square."""
+    queries, keys, values = text
+    positions = torch.arange(queries.shape[2])
+    for start in range(0, len(positions), TILE):
+        tile, near = slice(start, start + TILE), slice(max(start - window + 1, 0), start + TILE + window - 1)
+        visible = (positions[tile, None] - positions[near]).abs() < window
+        yield scaled_dot_product_attention(
+            queries[:, :, tile], keys[:, :, near], values[:, :, near], visible, **options
+        )
 
 
 def firsts(lengths: Sequence[int]) -> list[int]:
