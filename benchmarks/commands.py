@@ -10,7 +10,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from . import ROOT
-from .suites import BF16, IBM, INT8, LLAMA_CPP, NO_DRAFTS, OFFLINE, RUNTIMES, THIN_GRANITE, TINY, Suite
+from .suites import BF16, IBM, INT8, LLAMA_CPP, NO_DRAFTS, OFFLINE, RUNTIMES, THIN_GRANITE, TINY, TRANSFORMERS, Suite
 
 BIN = Path(sys.executable).parent
 CARD = ROOT / "tests/card"
@@ -99,6 +99,8 @@ def command(server: str, suite: Suite, setup: Setup) -> Command:
         folder = peer(server, setup)
         words = [str(folder / "venv/bin/python"), "-m", "benchmarks.runtimes", str(folder), model]
         return Command(words, {}, model, is_library=True)
+    if server == TRANSFORMERS:
+        return Command([sys.executable, "-m", "benchmarks.reference", model], {}, model, is_library=True)
     words = [model, *suite.flags]
     env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
     if suite.limits and (suite.simulated or server == IBM):  # on the CPU ours runs as users start it, with no flags

@@ -20,7 +20,7 @@ class Workload:
     words: Callable[[random.Random], int]
 
 
-WORKLOADS = {  # by what follows "embed" or "rerank" in a workload's name
+WORKLOADS = {  # by what follows the task in a workload's name
     "": Workload(4, 32, 16, lambda rng: round(5 * 30 ** rng.random())),  # 5 to 150 words, most of them short
     "query": Workload(1, 200, 1, lambda _: 8),
     "512": Workload(4, 16, 4, lambda _: 480),  # each is truncated
@@ -28,10 +28,13 @@ WORKLOADS = {  # by what follows "embed" or "rerank" in a workload's name
 
 
 def ask(server: Server, body: Body) -> list[float]:
-    """Each document's score, or the first value of its vector."""
+    """Each document's score, or the first value of its vector or classes."""
     if "query" in body:
         results = sorted(server.post("/v1/rerank", body)["results"], key=lambda result: result["index"])
         return [result["relevance_score"] for result in results]
+    if "task" in body:
+        rows = [result["data"] for result in server.post("/pooling", body)["data"]]
+        return [row[0][0] if body["task"] == "token_classify" else row[0] for row in rows]
     return [result["embedding"][0] for result in server.post("/v1/embeddings", body)["data"]]
 
 
@@ -49,6 +52,7 @@ def measure(server: Server, name: str, seed: int, fraction: float = 1) -> Figure
 
     def body() -> Body:
         fields = {"query": passage(rng, 8)} if task == "rerank" else {}
+        fields |= {"task": task} if task.endswith("classify") else {}
         documents = [passage(rng, work.words(rng)) for _ in range(work.documents)]
         fields |= {"documents" if task == "rerank" else "input": documents}
         return fields | ({"truncate_prompt_tokens": 512} if kind == "512" else {})

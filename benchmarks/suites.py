@@ -11,10 +11,10 @@ from .client import Server
 from .crowding import busy_neighbour, quota
 
 OURS, NO_DRAFTS, INT8, BF16, OFFLINE = "spyre", "spyre-no-drafts", "spyre-int8", "spyre-bf16", "spyre-llm"
-IBM = "ibm"
+IBM, TRANSFORMERS = "ibm", "transformers"
 LLAMA_CPP = LLAMA_BF16, LLAMA_Q8, LLAMA_Q4 = ("llama.cpp-bf16", "llama.cpp-q8_0", "llama.cpp-q4_0")
 RUNTIMES = ("onnxruntime", "openvino")
-SERVERS = (OURS, NO_DRAFTS, INT8, BF16, OFFLINE, IBM, *LLAMA_CPP, *RUNTIMES)
+SERVERS = (OURS, NO_DRAFTS, INT8, BF16, OFFLINE, IBM, *LLAMA_CPP, *RUNTIMES, TRANSFORMERS)
 THIN_GRANITE = "thin-granite"  # made by tests/card/make_model.py
 TINY = "tiny-"  # before the name of one of the tests' checkpoints
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -57,6 +57,10 @@ def card_suite(title: str, **variables: str) -> Suite:
 def pooling_suite(title: str, model: str, workloads: str, fraction: float = 1) -> Suite:
     measure, servers = partial(pooling.measure, fraction=fraction), (OURS, INT8, BF16, OFFLINE, *RUNTIMES)
     return Suite(title, model, tuple(workloads.split()), measure, servers, limits=None)
+
+
+def encoder_suite(model: str, workload: str) -> Suite:
+    return replace(pooling_suite("Encoders on the CPU", model, workload, fraction=0.25), servers=(OURS, TRANSFORMERS))
 
 
 def on_card(title: str, workloads: str, measure: Callable[[Server, str, int], Figures], **changes: Any) -> Suite:
@@ -127,6 +131,10 @@ SUITES = {
     ),
     "embed-fairness": Suite("Embeddings, fairness", MINILM, ("behind-inputs",), fairness.measure, (OURS,), None),
     "rerank": pooling_suite("Rerank on the CPU", MARCO, "rerank rerank-query rerank-512"),
+    "modernbert": encoder_suite("ibm-granite/granite-embedding-small-english-r2", "embed"),
+    "mpnet": encoder_suite("sentence-transformers/all-mpnet-base-v2", "embed"),
+    "sentiment": encoder_suite("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "classify"),
+    "ner": encoder_suite("dslim/bert-base-NER", "token_classify"),
     "speculation": Suite(
         "N-gram speculation on the CPU", SMOLLM, ("copy", "miss", "digits"), speculation.measure, DRAFTING
     ),
