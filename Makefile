@@ -1,5 +1,6 @@
-PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
-  $$p -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null && echo $$p && break; done)
+# vLLM has no build for 3.15. The older ones are those of the images' bases.
+PYTHON ?= $(shell for p in python$(file <.python-version) python3 python3.12 python3.11; do \
+  $$p -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PORT ?= 8000
@@ -7,8 +8,8 @@ BIN := $(VENV)/bin
 INSTALL := PYTHON=$(abspath $(BIN))/python tools/install.sh
 
 define new_venv
-@test -n "$(PYTHON)" || { echo "Python 3.11 or 3.12 is needed: set PYTHON=" >&2; exit 1; }
-$(PYTHON) -m venv $(@D)
+@test -n "$(PYTHON)" || { echo "Python 3.11 to 3.14 is needed, as vLLM has no build for 3.15: set PYTHON=" >&2; exit 1; }
+$(PYTHON) -m venv --clear $(@D)
 endef
 
 # The install leaves bytecode to the first import. Without it, each start takes twice as long.
@@ -20,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
 
-install: $(VENV)/.plugin ## Build .venv: a CPU torch, vLLM from source and the plugin
+install: $(VENV)/.plugin ## Build .venv: torch, vLLM from source and the plugin
 
 $(VENV)/.locked: requirements/lock.txt requirements/pins.env
 	$(new_venv)

@@ -9,7 +9,7 @@ quantize: override export MODEL := $(if $(filter file,$(origin MODEL)),,$(value 
 
 $(CONVERT_VENV)/.locked: requirements/convert.txt requirements/pins.env
 	$(new_venv)
-	$(@D)/bin/pip install --quiet --no-deps --no-compile --require-hashes -r $<
+	PYTHON=$(abspath $(@D))/bin/python tools/install.sh hashed $<
 	PYTHON=$(abspath $(@D))/bin/python tools/install.sh torch
 	touch $@
 

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Installation steps for the Makefile and the images. Each acts on the environment of $PYTHON.
 #   locked SECTION...       packages from requirements/lock.txt (runtime, build, dev)
+#   hashed FILE             packages from another lock
 #   list SECTION...         print those entries of the lock
-#   torch [DIR]             a CPU build of torch; with DIR, only download it there
+#   torch [DIR]             torch, in a CPU build if one is in reach; with DIR, only download that build there
 #   vllm-source DIR [KEEP]  unpack the hash-checked vLLM archive into DIR, and leave the archive in KEEP
 #   vllm-wheel SOURCE OUT   apply patches/ to SOURCE and build its wheel into OUT
 #   vllm                    the two steps above, then install the wheel
@@ -25,19 +26,31 @@ step_list() {
   done
 }
 
+# ibm-fms and fms-model-optimizer are pure Python and declare a cap of 3.12. The tests guard them above it.
+step_hashed() { pip install --no-deps --no-compile --require-hashes --ignore-requires-python -r "$1"; }
+
 step_locked() {
   step_list "$@" >"$work/locked.txt"
-  pip install --no-deps --no-compile --require-hashes -r "$work/locked.txt"
+  step_hashed "$work/locked.txt"
 }
 
 # The default index has only CUDA builds for x86 Linux, and no "+cpu" build. A mirror or a folder may have one.
-step_torch() {
-  local action=(install --no-compile)
-  [ $# = 0 ] || action=(download --dest "$1")
-  pip "${action[@]}" --no-deps "torch==$TORCH_VERSION+cpu" 2>"$work/torch.log" ||
-    pip "${action[@]}" --no-deps --index-url https://download.pytorch.org/whl/cpu "torch==$TORCH_VERSION" ||
-    { cat "$work/torch.log" >&2 && return 1; }
+cpu_torch() {
+  pip "$@" --no-deps "torch==$TORCH_VERSION+cpu" 2>"$work/torch.log" ||
+    pip "$@" --no-deps --index-url https://download.pytorch.org/whl/cpu "torch==$TORCH_VERSION" 2>>"$work/torch.log"
 }
+
+# An image takes no other.
+download_torch() { cpu_torch download --dest "$1" || { cat "$work/torch.log" >&2 && return 1; }; }
+
+install_torch() {
+  cpu_torch install --no-compile && return
+  echo "No CPU build of torch $TORCH_VERSION is in reach. The index's own build serves too, and takes 4 GB more." >&2
+  pip install --no-compile --no-warn-conflicts "torch==$TORCH_VERSION"
+  pip uninstall --yes triton # see requirements/excludes.txt
+}
+
+step_torch() { if [ $# = 0 ]; then install_torch; else download_torch "$1"; fi; }
 
 step_vllm-source() {
   echo "vllm==$VLLM_VERSION --hash=sha256:$VLLM_SHA256" >"$work/vllm.txt"

@@ -22,6 +22,6 @@ def test_serves_from_a_new_environment(source, scratch):
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", f"--wheel-dir={scratch}", requirement)
         [requirement] = scratch.glob("*.whl")
     run(sys.executable, "-m", "venv", scratch / "venv")
-    run(scratch / "venv/bin/pip", "install", "--no-compile", requirement, cwd=scratch)
+    run(scratch / "venv/bin/pip", "install", "--no-compile", "--ignore-requires-python", requirement, cwd=scratch)
     with serving([scratch / "venv/bin/vllm-spyre", "serve", CHAT_MODEL, *SMALL], cwd=scratch) as url:
         assert "test_chat" in smoke(url, scratch, SMOKE_BACKEND="eager", SMOKE_CHUNK=CHUNK)[0]

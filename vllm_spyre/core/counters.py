@@ -5,6 +5,7 @@ vLLM's statistics have no field for a plugin, and a frozen engine sends none.
 
 import mmap
 import os
+import tempfile
 import time
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -36,9 +37,10 @@ SIZE = 8 * len(_FIELDS)
 
 def create() -> str:
     """The path of a file in memory. It has no name, so it goes with this process however that ends."""
-    descriptor = os.memfd_create("vllm-spyre")
-    os.ftruncate(descriptor, SIZE)
-    return f"/proc/{os.getpid()}/fd/{descriptor}"
+    # Not os.memfd_create, which conda-forge's Python lacks.
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
+        file.write(bytes(SIZE))
+        return f"/proc/{os.getpid()}/fd/{os.dup(file.fileno())}"
 
 
 class Histogram(NamedTuple):

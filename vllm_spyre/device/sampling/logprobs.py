@@ -29,7 +29,7 @@ class Row(NamedTuple):
     def score(self, token: int, count: int, named: Sequence[int] | None = None) -> Score:
         """The rivals are those `named`, or else the `count` likeliest; -1 is all."""
         values = self.groups.reshape(-1)
-        rank = np.count_nonzero(self.groups[self.peaks >= values[token]] >= values[token])
+        rank = int(np.count_nonzero(self.groups[self.peaks >= values[token]] >= values[token]))
         tokens = np.array([token, *(named or self._likeliest(self.vocabulary if count < 0 else count))])
         return Score(tokens, values[tokens], min(rank, self.vocabulary))
 
