@@ -74,6 +74,7 @@ def on_cpu(title: str, workloads: str, **changes: Any) -> Suite:
 
 DRAFTING = (OURS, NO_DRAFTS)
 CPU = Suite("CPU", SMOLLM, ("single", "chat", "rag"), cpu.measure, (*DRAFTING, INT8, *LLAMA_CPP))
+LARGE = replace(CPU, model=GRANITE_2B, workloads=("single", "chat"))
 START = Suite("Start on the CPU", SMOLLM, ("start",), start.measure, (OURS, IBM, LLAMA_BF16), restarts=True)
 
 # Run in this order: "start" must come before the card suites import torch.
@@ -114,7 +115,9 @@ SUITES = {
     ),
     "cpu": CPU,
     "cpu-granite": replace(CPU, model="ibm-granite/granite-4.0-350m"),
-    "cpu-2b": replace(CPU, model=GRANITE_2B, workloads=("single", "chat")),
+    # A suite's servers are up at once, and all six would not fit in 24 GB.
+    "cpu-2b": replace(LARGE, servers=(*DRAFTING, LLAMA_BF16)),
+    "cpu-2b-int8": replace(LARGE, title="CPU, 8 bits and fewer", servers=(INT8, LLAMA_Q8, LLAMA_Q4)),
     "cpu-long": on_cpu("an 8,000-token prompt", "long", limits=(8192, 2)),
     "cpu-json": on_cpu("structured output", "json"),
     "cpu-crowd": on_cpu("32 clients", "crowd", servers=(OURS, OFFLINE, LLAMA_BF16), limits=(512, 32)),
