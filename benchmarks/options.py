@@ -51,6 +51,11 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--peers", type=folder, default="~/.cache/vllm-spyre/peers", help="where the peers are built on first use")
     add("--out", type=folder, default=str(ROOT / "artifacts/bench"), help="for results.json, results.md and the logs")
     add("--plot", type=folder, default=str(ROOT / "docs/performance.png"), help="the plot's file")
-    add("--plot-suites", type=some_of(SUITES), default="card,cpu,cpu-2b,cpu-2b-int8,embed", help="the suites that the plot shows")
+    add(
+        "--plot-suites",
+        type=some_of(SUITES),
+        default="card,cpu,cpu-2b,cpu-2b-int8,embed",
+        help="the suites that the plot shows",
+    )
     add("--report-only", action="store_true", help="run nothing; write the table and the plot again")
     return parser.parse_args(arguments)

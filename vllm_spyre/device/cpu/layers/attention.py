@@ -13,6 +13,7 @@ import torch
 from vllm_spyre.core.scheduling.geometry import Span, blocks_for, slot
 from vllm_spyre.core.scheduling.limits import BLOCK
 from vllm_spyre.device import memory
+from vllm_spyre.device.cpu.layers import tiles
 
 OFFSETS = np.arange(BLOCK, dtype=np.int32)
 _flash = torch._scaled_dot_product_flash_attention_for_cpu
@@ -167,10 +168,22 @@ class Chunk:
         self.span = span
         by_head = projections.transpose(0, 1).unsqueeze(0)  # [1, all heads, tokens, size]
         self._queries, *self._own = by_head.split([heads.queries, heads.kv, heads.kv], 1)
-        self._past = torch.tensor(span.blocks[: blocks_for(span.start)], dtype=torch.int64)
+        self._blocks = torch.tensor(span.blocks[: blocks_for(span.end)])
+        self._past = self._blocks[: blocks_for(span.start)]
         self._masks: dict[int, torch.Tensor] = {}
 
     def attend(self, layer: Layer) -> Attended:
+        if tiles.suits(self._queries.dtype, self.span.end) and not layer.window and layer.sinks is None:
+            return self._in_tiles(layer), None
+        return self._in_flash(layer)
+
+    def _in_tiles(self, layer: Layer) -> torch.Tensor:
+        end = self.span.end
+        keys = layer.keys.index_select(0, self._blocks).permute(1, 2, 0, 3).flatten(2)[:, :, :end]
+        values = layer.values.index_select(0, self._blocks).transpose(0, 1).flatten(1, 2)[:, :end]
+        return tiles.attend(self._queries[0], keys, values, causal=True).transpose(0, 1).flatten(1)
+
+    def _in_flash(self, layer: Layer) -> Attended:
         queries = self._queries
         if 0 < layer.window < self.span.end:
             keys, values = (torch.cat(parts, 2) for parts in zip(self._gather(layer), self._own))

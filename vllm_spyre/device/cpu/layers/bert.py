@@ -9,6 +9,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from vllm_spyre.device.backend import Heartbeat
+from vllm_spyre.device.cpu.layers import tiles
 from vllm_spyre.device.cpu.layers.linear import Pack
 
 Inputs = dict[str, torch.Tensor]  # of transformers' model, each [1, tokens]
@@ -72,9 +73,17 @@ def attend(texts: Iterable[Text], window: int | None = None, **options: Any) -> 
     for text in texts:
         if window and text[0].shape[2] > window:
             outputs += _attend_nearby(text, window, options)
+        elif tiles.suits(text[0].dtype, text[0].shape[2]):
+            outputs.append(_attend_in_tiles(text, options))
         else:
             outputs.append(scaled_dot_product_attention(*text, **options))
     return torch.cat([output.transpose(1, 2) for output in outputs], 1)
+
+
+def _attend_in_tiles(text: Text, options: dict[str, Any]) -> torch.Tensor:
+    queries, keys, values = (part[0] for part in text)
+    scaled = queries * options.get("scale", queries.shape[-1] ** -0.5)
+    return tiles.attend(scaled, keys.mT.contiguous(), values.contiguous(), options["is_causal"]).unsqueeze(0)
 
 
 def _attend_nearby(text: Text, window: int, options: dict[str, Any]) -> Iterator[torch.Tensor]:
