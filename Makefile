@@ -5,6 +5,7 @@ VENV ?= .venv
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PORT ?= 8000
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --ignore tests/smoke --ignore tests/matrix
 INSTALL := PYTHON=$(abspath $(BIN))/python tools/install.sh
 
 define new_venv
@@ -16,7 +17,7 @@ endef
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install serve lint test soak test-limits lock
+.PHONY: help install serve lint test test-slow soak test-limits lock
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 18
@@ -47,7 +48,10 @@ lint: install ## Run ruff on all code and mypy on the source
 	$(BIN)/mypy
 
 test: lint ## Run lint, types and tests
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/smoke --ignore tests/matrix
+	$(PYTEST) --dist loadfile -m 'not slow'
+
+test-slow: install ## Run the tests that each start servers or ranks of their own
+	$(PYTEST) -m slow
 
 soak: install ## Send 20,000 requests to the simulated card, a third of them dropped (REQUESTS=)
 	$(BIN)/python -m tests.load.soak $(REQUESTS)

@@ -32,7 +32,7 @@ tests:
   steps:
     test:
     - as: test
-      commands: make test
+      commands: make test test-slow
       from: vllm-spyre-tests
       resources:
         limits:

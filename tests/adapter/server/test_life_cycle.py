@@ -98,6 +98,7 @@ def test_the_probes_see_a_freeze_a_stall_and_a_drain(command, remains, tmp_path)
 
 
 @pytest.mark.parametrize(("timeout", "presses"), [("1", 0), ("3600", 1)])
+@pytest.mark.slow
 def test_a_drain_ends_at_its_timeout_or_at_ctrl_c(command, remains, tmp_path, timeout, presses):
     flags = ["--logits-processors", "tests.support.faults:Stall", "--shutdown-timeout", timeout]
     with serve(*command, *flags, env=remains.environment()) as server:
@@ -116,6 +117,7 @@ def test_a_drain_ends_at_its_timeout_or_at_ctrl_c(command, remains, tmp_path, ti
 
 
 @pytest.mark.parametrize(("ranks", "victim"), [(1, "Engine"), (2, "Worker")])
+@pytest.mark.slow
 def test_a_dead_engine_or_rank_ends_the_server(command, remains, ranks, victim):
     with serve(*command, "--tensor-parallel-size", str(ranks), env=remains.environment()) as server:
         remains.watch(server)
@@ -126,6 +128,7 @@ def test_a_dead_engine_or_rank_ends_the_server(command, remains, ranks, victim):
     remains.assert_gone()
 
 
+@pytest.mark.slow
 def test_a_killed_server_takes_even_frozen_ranks_with_it(command, remains):
     with serve(*command, "--tensor-parallel-size", "2", env=remains.environment()) as server:
         remains.watch(server)
@@ -136,6 +139,7 @@ def test_a_killed_server_takes_even_frozen_ranks_with_it(command, remains):
     assert remains.segments
 
 
+@pytest.mark.slow
 def test_sigterm_during_warm_up_ends_everything_quietly(command, remains, card_log):
     env = remains.environment(CARD_LOG=str(card_log), CARD_TIME_SCALE="100000")  # the first call never returns
     with launch(*command, "--tensor-parallel-size", "2", command="vllm", env=env) as server:

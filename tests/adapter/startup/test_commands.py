@@ -1,5 +1,6 @@
 """`vllm-spyre`, as an operator runs it."""
 
+import pytest
 import json
 import subprocess
 
@@ -36,6 +37,7 @@ def test_check_reports_every_failure_and_no_secret(tiny):
     assert [finding["topic"] for finding in report["findings"] if finding["status"] == "fail"] == ["cards", "model"]
 
 
+@pytest.mark.slow
 def test_precompile_fills_the_catalog_and_a_start_names_what_differs(tiny, tmp_path, card_log):
     env = {"card": True, "TORCH_SENDNN_CACHE_DIR": str(tmp_path / "cache"), "CARD_LOG": str(card_log)}
     flags = [tiny("granite"), *LOOPBACK, "--max-model-len", "512", "--max-num-seqs"]
@@ -50,6 +52,7 @@ def test_precompile_fills_the_catalog_and_a_start_names_what_differs(tiny, tmp_p
     assert other.returncode == 1 and "VLLM_DT_MAX_BATCH_SIZE is 4 there and 8 here" in other.stdout
 
 
+@pytest.mark.slow
 def test_a_render_server_has_no_engine_and_is_guarded(tiny, tmp_path):
     env = environment(VLLM_API_KEY="k\r\n")  # as a secret that was made from a file has it
     with serve(tiny("llama"), tmp_path / "log", command="vllm", action=("launch", "render"), env=env) as server:

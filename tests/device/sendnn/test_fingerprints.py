@@ -23,6 +23,7 @@ def recorded_torch():
         pytest.fail(f"No fingerprints are recorded for torch {torch.__version__}. Take them from IBM's plugin on it.")
 
 
+@pytest.mark.slow
 def test_granite_8b_depth_at_full_size(tmp_path, card_log, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["make_model.py", str(tmp_path / "thin40")])
     runpy.run_path(CARD / "make_model.py")
@@ -42,6 +43,7 @@ def test_granite_8b_depth_at_full_size(tmp_path, card_log, monkeypatch):
         ("mistral3", 1, ["3e5724fca228", "240cce4d73f2"]),
     ],
 )
+@pytest.mark.slow
 def test_other_decoders(name, ranks, expected, tiny, card_log):
     with card_engine(tiny(name), card_log, "oracle", tensor_parallel_size=ranks, **FLAGS):
         assert fingerprints(card_log) == expected
