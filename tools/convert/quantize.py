@@ -15,6 +15,8 @@ def quantize(model: Path, out: Path) -> None:
 
     from fms_mo import run_quant, training_args
 
+    # Its check of our arguments' types reads `self.__annotations__`, which Python 3.14 no longer has.
+    training_args.TypeChecker.__post_init__ = lambda _: None
     run_quant.quantize(
         training_args.ModelArguments(model_name_or_path=str(model)),
         training_args.DataArguments(),
