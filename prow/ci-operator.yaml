@@ -9,6 +9,12 @@ images:
     to: vllm-spyre
   - dockerfile_path: prow/Containerfile
     to: vllm-spyre-tests
+promotion:
+  to:
+  - excluded_images:
+    - vllm-spyre-tests
+    namespace: ORG
+    tag: latest
 # Only the source of `oc`, for `cli: latest`. No cluster is installed.
 releases:
   latest:

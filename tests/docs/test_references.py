@@ -47,7 +47,7 @@ def test_paths_exist(page):
 @each_page
 def test_make_targets_exist(page):
     makefiles = "\n".join(path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("tools/*.mk")])
-    targets = {*re.findall(r"^([a-z-]+):", makefiles, re.MULTILINE), "jobs"}  # the last is openshift/release's
+    targets = {*re.findall(r"^([a-z-]+):", makefiles, re.MULTILINE), "update"}  # the last is openshift/release's
     assert set(re.findall(r"\bmake ([a-z-]+)", code(page))) <= targets
 
 

@@ -51,3 +51,24 @@ def test_a_job_with_two_ranks_has_shared_memory_for_two_engines(name):
 def test_owners_are_aliases():
     owners, aliases = (yaml.safe_load((ROOT / name).read_text()) for name in ("OWNERS", "OWNERS_ALIASES"))
     assert {*owners["approvers"], *owners["reviewers"]} <= aliases["aliases"].keys()
+
+
+def test_only_the_servers_are_promoted():
+    [target] = CONFIG["promotion"]["to"]
+    promoted = {file for name, file in IMAGES.items() if name not in target["excluded_images"]}
+    assert promoted == {"Dockerfile.ubi", "Containerfile.spyre"}
+
+
+def test_each_label_that_decides_a_merge_has_its_plugin():
+    setters = {
+        "approved": "approve",
+        "lgtm": "lgtm",
+        "do-not-merge/hold": "hold",
+        "do-not-merge/invalid-owners-file": "verify-owners",
+        "do-not-merge/work-in-progress": "wip",
+    }
+    plugins, prow = (yaml.safe_load((ROOT / f"prow/_{name}config.yaml").read_text()) for name in ("plugin", "prow"))
+    [query] = prow["tide"]["queries"]
+    [repository] = query["repos"]
+    needed = {"trigger", *(setters[label] for label in query["labels"] + query["missingLabels"])}
+    assert needed <= set(plugins["plugins"][repository]["plugins"])
