@@ -1,4 +1,8 @@
-"""Stop the build unless this environment uses the torch and torch_sendnn of IBM's base, in a supported version."""
+"""Which torch the Spyre image uses. Run it in the image's environment, which also sees the base's packages.
+
+choose   print the version to install over the base's, or nothing if the base's fits
+check    fail unless the finished environment uses that torch, and the base's torch_sendnn
+"""
 
 import importlib.metadata
 import importlib.util
@@ -8,21 +12,53 @@ from pathlib import Path
 
 # The ibm-fms paged attention is tested from the floor up, and fms-model-optimizer caps torch at the ceiling.
 FLOOR, CEILING = (2, 11), (2, 13)
+IBM_VERSION = "2.11.0"  # what IBM's own image installs over this base
 
 
-def fault() -> str | None:
-    for package in ("torch", "torch_sendnn"):
-        spec = importlib.util.find_spec(package)
-        if spec is None or spec.origin is None:
-            return f"The base image's Python has no {package}. Set BASE_IMAGE to IBM's Spyre runtime."
-        if Path(spec.origin).is_relative_to(sys.prefix):
-            return f"The base image's {package} was replaced by {spec.origin}. Take it out of requirements/lock.txt."
-    version = importlib.metadata.version("torch")
-    if not FLOOR <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= CEILING:
-        supported = " to ".join(f"{major}.{minor}" for major, minor in (FLOOR, CEILING))
-        return f"The base image has torch {version}, and {supported} is supported. Set BASE_IMAGE to one that fits."
-    return None
+def is_ours(path: str) -> bool:
+    return Path(path).is_relative_to(sys.prefix)
+
+
+def base_version() -> str | None:
+    found = importlib.metadata.distributions(name="torch", path=[path for path in sys.path if not is_ours(path)])
+    return next((package.version for package in found), None)
+
+
+def fits(version: str | None) -> bool:
+    return version is not None and FLOOR <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= CEILING
+
+
+def origin(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        sys.exit(f"The base image's Python has no {package}. Set BASE_IMAGE to IBM's Spyre runtime.")
+    return spec.origin
+
+
+def require_from_base(package: str) -> None:
+    if is_ours(file := origin(package)):
+        sys.exit(f"The base image's {package} was replaced by {file}. Take it out of requirements/lock.txt.")
+
+
+def choose() -> None:
+    require_from_base("torch_sendnn")
+    version = base_version()
+    if fits(version):
+        print(f"Keeping the base image's torch {version}.", file=sys.stderr)
+        return
+    found = f"torch {version}" if version else "no torch"
+    supported = " to ".join(f"{major}.{minor}" for major, minor in (FLOOR, CEILING))
+    print(f"The base image has {found}, and we need {supported}. Installing torch {IBM_VERSION}.", file=sys.stderr)
+    print(IBM_VERSION)
+
+
+def check() -> None:
+    require_from_base("torch_sendnn")
+    if fits(base_version()):
+        require_from_base("torch")
+    elif not is_ours(origin("torch")):
+        sys.exit(f"The base image has torch {base_version()}, and BUILD_IMAGE has another. Give both the same.")
 
 
 if __name__ == "__main__":
-    sys.exit(fault())
+    {"choose": choose, "check": check}[sys.argv[1]]()

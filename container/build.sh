@@ -39,7 +39,12 @@ step_download() {
       { echo "The build argument $pin differs from requirements/pins.env. Run: make sync" >&2 && return 1; }
   done
   make_venv
-  if [ "$1" = cpu-torch ]; then "$install" torch /wheels; else "$PYTHON" "$root/container/base_torch.py"; fi
+  if [ "$1" = cpu-torch ]; then
+    "$install" torch /wheels
+  else
+    replacement=$("$PYTHON" "$root/container/base_torch.py" choose)
+    [ -z "$replacement" ] || "$install" torch /wheels "$replacement"
+  fi
   "$install" list runtime build >"$work/locked.txt"
   pip download --no-deps --require-hashes -r "$work/locked.txt" --dest /wheels
   mkdir /wheels/built

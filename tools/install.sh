@@ -3,7 +3,7 @@
 #   locked SECTION...       packages from requirements/lock.txt (runtime, build, dev)
 #   hashed FILE             packages from another lock
 #   list SECTION...         print those entries of the lock
-#   torch [DIR]             torch, in a CPU build if one is in reach; with DIR, only download that build there
+#   torch [DIR [VERSION]]   torch, in a CPU build if one is in reach; with DIR, only download that build there
 #   vllm-source DIR [KEEP]  unpack the hash-checked vLLM archive into DIR, and leave the archive in KEEP
 #   vllm-wheel SOURCE OUT   apply patches/ to SOURCE and build its wheel into OUT
 #   vllm                    the two steps above, then install the wheel
@@ -41,7 +41,13 @@ cpu_torch() {
 }
 
 # An image takes no other.
-download_torch() { cpu_torch download --dest "$1" || { cat "$work/torch.log" >&2 && return 1; }; }
+download_torch() {
+  TORCH_VERSION=${2:-$TORCH_VERSION}
+  cpu_torch download --dest "$1" && return
+  cat "$work/torch.log" >&2
+  echo "No CPU build of torch $TORCH_VERSION for $(uname -m). Offer one in PIP_INDEX_URL or PIP_FIND_LINKS." >&2
+  return 1
+}
 
 install_torch() {
   cpu_torch install --no-compile && return
@@ -50,7 +56,7 @@ install_torch() {
   pip uninstall --yes triton # see requirements/excludes.txt
 }
 
-step_torch() { if [ $# = 0 ]; then install_torch; else download_torch "$1"; fi; }
+step_torch() { if [ $# = 0 ]; then install_torch; else download_torch "$@"; fi; }
 
 step_vllm-source() {
   echo "vllm==$VLLM_VERSION --hash=sha256:$VLLM_SHA256" >"$work/vllm.txt"

@@ -8,6 +8,7 @@ import pytest
 from tests.image.support import BASES, CPU, HARDENED, ROOT, SPYRE, STAND_IN, build, image, output, run, stand_ins
 
 PINS = dict(line.split("=") for line in (ROOT / "requirements/pins.env").read_text().splitlines() if line[:1].isupper())
+OLD_TORCH = "sed -i 's/^Version: .*/Version: 2.10.0/' torch-*.dist-info/METADATA"
 both = pytest.mark.parametrize(
     "file", [pytest.param("Dockerfile.ubi", marks=CPU), pytest.param("Containerfile.spyre", marks=SPYRE)]
 )
@@ -15,6 +16,14 @@ both = pytest.mark.parametrize(
 
 def inside(file, script):
     return output("podman", "run", "--rm", "--network=none", *HARDENED, "--entrypoint=bash", image(file), "-ec", script)
+
+
+def changed_base(change, folder):
+    stand_ins()
+    tag = f"{STAND_IN}:unfit"
+    file = f"FROM {STAND_IN}:spyre\nUSER 0\nRUN cd /usr/local/lib/python3*/dist-packages && {change}\n"
+    run("podman", "build", "--network=none", "--file=-", f"--tag={tag}", folder, stdin=file)
+    return tag
 
 
 @both
@@ -73,7 +82,7 @@ def test_the_spyre_image_keeps_the_torch_of_its_base():
 
 @SPYRE
 def test_a_replaced_torch_is_found():
-    script = "cd /opt/vllm; touch $(echo lib/python*)/site-packages/torch.py; python share/base_torch.py"
+    script = "cd /opt/vllm; touch $(echo lib/python*)/site-packages/torch.py; python share/base_torch.py check"
     command = ["podman", "run", "--rm", "--network=none", "--user=0", "--entrypoint=sh", image("Containerfile.spyre")]
     done = run(*command, "-c", script, check=False)
     assert done.returncode and "torch was replaced" in done.stdout
@@ -83,16 +92,12 @@ def test_a_replaced_torch_is_found():
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ("sed -i 's/^Version: .*/Version: 2.10.0/' torch-*.dist-info/METADATA", "has torch 2.10.0"),
+        (OLD_TORCH, "No CPU build of torch 2.11.0"),
         ("rm -r torch_sendnn", "has no torch_sendnn"),
     ],
 )
 def test_an_unfit_base_fails_the_build(change, reason, tmp_path):
-    stand_ins()
-    tag = f"{STAND_IN}:unfit"
-    file = f"FROM {STAND_IN}:spyre\nUSER 0\nRUN cd /usr/local/lib/python3*/dist-packages && {change}\n"
-    run("podman", "build", "--network=none", "--file=-", f"--tag={tag}", tmp_path, stdin=file)
-    done = build("Containerfile.spyre", check=False, BASE_IMAGE=tag)
+    done = build("Containerfile.spyre", check=False, BASE_IMAGE=changed_base(change, tmp_path), PREFETCH=tmp_path)
     assert done.returncode and reason in done.stdout
 
 

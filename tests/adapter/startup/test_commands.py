@@ -1,8 +1,9 @@
 """`vllm-spyre`, as an operator runs it."""
 
-import pytest
 import json
 import subprocess
+
+import pytest
 
 from tests.support.engines import events
 from tests.support.servers import BIN, environment, serve
