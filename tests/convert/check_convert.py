@@ -45,6 +45,7 @@ def made(adapter, tmp_path_factory):
         make("quantize", MODEL=folders["merged"], OUT=folders["fp8"]),
     ):
         assert result.returncode == 0, result.stderr
+        assert "no longer tied" not in result.stderr
     return folders
 
 

@@ -1,5 +1,6 @@
 """Merge a LoRA adapter into its base model, with peft."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,9 @@ def _read_adapter(adapter: Path) -> dict[str, Any]:
 
 def _merged(model: Any, adapter: Path) -> Any:
     """peft only warns of a weight that has no place, and would then write the base unchanged."""
+    # The caller ties the embeddings again, and a 16-bit base needs no torchao.
+    warnings.filterwarnings("ignore", "Input and output embeddings are no longer tied")
+    warnings.filterwarnings("ignore", "Found an incompatible version of torchao")
     from peft import PeftConfig, PeftModel
     from safetensors import SafetensorError
 

@@ -33,7 +33,10 @@ def name_encoder(args: EngineArgs, folder: Path, raw: families.Config) -> dict[s
     if pooled or head in ("ForPreTraining", "EncoderModel"):
         head = "Model"
     elif head not in encoders.HEADS or kind in encoder_class.T5:
-        raise Refusal(f"The head of {stored} is not supported. To embed with its encoder alone, add --convert embed.")
+        raise Refusal(
+            f"The head of {stored} is not supported: run it with transformers. "
+            "To embed with its encoder alone, add --convert embed."
+        )
     halved = {"is_encoder_decoder": False} if kind in encoder_class.T5 else {}
     return {"architectures": [encoders.FAMILIES.get(kind, encoders.OTHER) + head]} | halved
 

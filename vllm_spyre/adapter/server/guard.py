@@ -98,8 +98,9 @@ class Guard:
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
     """vLLM adds only the routes that its model can serve, and FastAPI's own 404 gives no cause."""
     message = (
-        f"This server has no route {get_route_path(scope)}. Check that the base URL ends in /v1, "
-        "and that its model is of the right kind: a chat model, an embedder or a reranker."
+        f"This server has no route {get_route_path(scope)}. An OpenAI client's base URL ends in /v1. "
+        "Each kind of model has its own route: /v1/chat/completions for chat, /v1/embeddings for an embedder, "
+        "/v1/rerank for a reranker, /classify for a text classifier and /pooling for a token classifier."
     )
     reply = error_reply(HTTPStatus.NOT_FOUND, message) if scope["type"] == "http" else WebSocketClose()
     await reply(scope, receive, send)

@@ -106,7 +106,7 @@ REFUSED: dict[str, dict[str, tuple[Any, ...]]] = {
     },
     "vLLM's profilers": {"profiler_config": (ProfilerConfig(),), "enable_mfu_metrics": OFF},
 }
-INSTEAD = {"LoRA": "Merge the adapter into its base model with `make merge ADAPTER=... OUT=...`."}
+INSTEAD = {"LoRA": "Merge the adapter with `make merge ADAPTER=... OUT=...`, in a checkout of vllm-spyre-distro."}
 
 # They work as vLLM documents them, or as docs/configuration.md says.
 HONOURED = {

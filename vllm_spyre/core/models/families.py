@@ -109,7 +109,8 @@ TOWERS = {"llava_next": ("siglip_vision_model", "clip_vision_model"), "mistral3"
 DECODER_EMBEDDER = "Qwen3Model"
 SUPPORTED = (
     "Supported: Llama, Granite 3, 4 (dense) and SWA, Mistral, Qwen2, Qwen3 and GPT-BigCode for text; Granite Vision "
-    "and Mistral 3 for images; text encoders and Qwen3 for pooling. Serve others with vLLM's own CPU or GPU build."
+    "and Mistral 3 for images; text encoders with no decoder, and Qwen3, for pooling. "
+    "Serve others with vLLM's own CPU or GPU build, or with transformers."
 )
 
 

@@ -48,7 +48,7 @@ def refuse_other_kinds(where: object, names: Collection[str]) -> None:
     if has_adapter:
         raise Refusal(
             f"{where} holds a PEFT adapter, such as LoRA, which is not supported. Merge it into its base model with "
-            "`make merge ADAPTER=... OUT=...`."
+            "`make merge ADAPTER=... OUT=...`, in a checkout of vllm-spyre-distro."
         )
     if "config.json" in names:
         return
