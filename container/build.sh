@@ -3,13 +3,14 @@
 #   download cpu-torch|base-torch   fetch the locked dependencies into /wheels
 #   vllm-wheel                      build vLLM from its source archive
 #   plugin-wheel                    build the plugin
-#   environment                     install the dependencies and vLLM into /opt/vllm
+#   environment cpu|spyre           install the dependencies and vLLM into /opt/vllm
 #   plugin                          install the plugin there
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 install=$root/tools/install.sh
 venv=/opt/vllm
 export PYTHON=$venv/bin/python PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+export SOURCE_DATE_EPOCH=315532800 # the time of each file in a wheel, so that two builds give the same bytes
 [ ! -s /run/secrets/ca ] || export PIP_CERT=/run/secrets/ca
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -66,6 +67,7 @@ step_vllm-wheel() {
 }
 
 step_plugin-wheel() {
+  chmod -R a=rX,u+w "$root" # a wheel keeps its files' modes, which follow the checkout's umask
   pip wheel --no-deps --no-index --find-links /wheels --wheel-dir /plugin "$root"
 }
 
@@ -73,6 +75,7 @@ step_environment() {
   make_venv
   mapfile -t torch < <(find /wheels -name 'torch-*.whl')
   install_downloaded --no-deps -r /wheels/built/runtime.txt /wheels/built/vllm-*.whl "${torch[@]}"
+  "$venv/share/trim.sh" "$1"
   compile_bytecode .
   mkdir -p /licenses
   cp "$venv"/lib/python*/site-packages/vllm-*.dist-info/licenses/LICENSE /licenses/vllm.txt

@@ -24,7 +24,7 @@ smoke: ## Check a running server (SMOKE_URL=, SMOKE_TOKEN=, SMOKE_CA=)
 
 test-image: install ## Build both images on stand-in bases, and run them hardened, in others' templates and as a Quadlet
 	$(BIN)/pytest -v --timeout 0 --numprocesses 2 --dist loadgroup \
-	  $(patsubst %,tests/image/check_%.py,build serving card templates quadlet)
+	  $(patsubst %,tests/image/check_%.py,build contents serving card templates quadlet)
 
 test-install: install ## Serve from a wheel and from git, each in a new environment (downloads CUDA torch)
 	$(BIN)/pytest -v --timeout 0 tests/image/check_install.py

@@ -108,15 +108,17 @@ def test_a_pin_that_differs_fails_the_build(file):
 
 
 @CPU
-def test_builds_from_a_prefetched_folder_with_no_network(tmp_path):
+def test_a_build_from_a_prefetched_folder_has_no_network_and_gives_the_same_wheels(tmp_path):
     stand_ins()
     run("make", "prefetch", f"PREFETCH={tmp_path}", **BASES["Dockerfile.ubi"])
-    # The stages after this one install only what it holds. Without layers, no cache can answer for the folder.
-    done = build(
-        "Dockerfile.ubi", "--target=vllm-wheel", "--layers=false", f"--tag={STAND_IN}:offline", PREFETCH=tmp_path
-    )
-    run("podman", "rmi", f"{STAND_IN}:offline")
-    assert "Using cache" not in done.stdout
+    # Without layers, no cache can answer for the folder.
+    tag = f"{STAND_IN}:offline"
+    assert "Using cache" not in build("Dockerfile.ubi", "--layers=false", f"--tag={tag}", PREFETCH=tmp_path).stdout
+    hashes = "cd /opt/vllm/share && cat SHA256SUMS && sha256sum *.whl"
+    again = output("podman", "run", "--rm", "--network=none", "--entrypoint=bash", tag, "-c", hashes)
+    run("podman", "rmi", tag)
+    assert again == inside("Dockerfile.ubi", hashes)
+    assert "built/vllm-" in again and "vllm_spyre_distro-" in again
 
 
 @CPU

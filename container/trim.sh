@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Remove from the image's environment what no served path uses: trim.sh cpu|spyre
+# OpenCV stays, since mistral-common resizes images with it. So does grpc, for tracing.
+set -euo pipefail
+cd /opt/vllm/lib/python*/site-packages
+
+# Only a card needs these, for FP8.
+[ "$1" = spyre ] || /opt/vllm/bin/pip uninstall --quiet --yes fms-model-optimizer torchao pandas pkginfo tzdata
+
+rm -rf torch/test torch/include torch/lib/lib*test*.so
+[ ! -d torch/bin ] || find torch/bin -type f ! -name torch_shm_manager -delete
+rm -rf pycountry/locales mistral_common/data/tekken_*.json # a model brings its own tokenizer
+for package in numpy sympy networkx pandas; do
+  [ ! -d $package ] || find $package -type d -name tests -prune -exec rm -r {} +
+done
