@@ -63,9 +63,9 @@ def stand_ins():
         run(script, PREFETCH="", BASE_IMAGE="", BUILD_IMAGE="")
 
 
-def build(file, *options, check=True, **env):
+def build(file, *options, check=True, cwd=ROOT, **env):
     stand_ins()
-    return run("container/image.sh", file, *options, check=check, **BASES[file] | env)
+    return run("container/image.sh", file, *options, check=check, cwd=cwd, **BASES[file] | env)
 
 
 @functools.cache
