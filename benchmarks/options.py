@@ -54,7 +54,7 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
     add(
         "--plot-suites",
         type=some_of(SUITES),
-        default="card,cpu,cpu-2b,cpu-2b-int8,embed",
+        default="cpu,cpu-2b,cpu-2b-int8,embed",
         help="the suites that the plot shows",
     )
     add("--report-only", action="store_true", help="run nothing; write the table and the plot again")

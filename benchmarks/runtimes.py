@@ -73,15 +73,16 @@ def load(peer: Path, folder: Path) -> library.Call:
         export(folder, file, classifies)
     model = {"onnxruntime": onnxruntime, "openvino": openvino}[peer.name](file)
     tokenizer, pooling = AutoTokenizer.from_pretrained(folder), folder / "1_Pooling/config.json"
-    takes_mean = pooling.exists() and json.loads(pooling.read_text())["pooling_mode_mean_tokens"]
+    is_bare = not pooling.exists()  # sentence-transformers then takes the mean, and does not normalize it
+    takes_mean = is_bare or json.loads(pooling.read_text())["pooling_mode_mean_tokens"]
 
     def first_values(inputs: Inputs) -> np.ndarray:
         output = model(inputs)
         if classifies:
             return output[:, 0]
         mask = inputs["attention_mask"][:, None].astype(np.float32)
-        vectors = (mask @ output)[:, 0] if takes_mean else output[:, 0]
-        return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True))[:, 0]
+        vectors = (mask @ output)[:, 0] / mask.sum(2) if takes_mean else output[:, 0]
+        return vectors[:, 0] / (1 if is_bare else np.linalg.norm(vectors, axis=1))
 
     def call(bodies: list[Body]) -> list[float]:
         encoded = tokenizer(*library.pairs(bodies) if classifies else [library.texts(bodies)], truncation=True)
