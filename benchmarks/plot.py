@@ -28,7 +28,7 @@ def panel(axes: Axes, runs: list[Run]) -> None:
         places = [workloads.index(name) - 0.4 + (i + 0.5) * width for (name,) in groups]
         heights = [median(run.headline for run in group) for group in groups.values()]
         bars = axes.bar(places, heights, width, color=COLOURS.get(server), label=NAMES.get(server, server))
-        axes.bar_label(bars, fmt="{:.3g}", fontsize=8)
+        axes.bar_label(bars, fmt="{:.3g}", fontsize=6.5)
     if suite.simulated:
         limits = [float(summary(grouped(runs, "workload")[name,], "limit, tokens/s") or 0) for name in workloads]
         left, right = ([place + side for place in range(len(workloads))] for side in (-0.45, 0.45))
