@@ -8,20 +8,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .results import Run, grouped, summary
-from .suites import IBM, INT8, LLAMA_CPP, NO_DRAFTS, OFFLINE, OURS, RUNTIMES, SUITES
+from .suites import IBM, INT8, LLAMA_CPP, NO_DRAFTS, OFFLINE, OURS, RUNTIMES, SERVERS, SUITES
 
 COLOURS = {OURS: "#0f62fe", NO_DRAFTS: "#78a9ff", INT8: "#002d9c", OFFLINE: "#a6c8ff", IBM: "#8d8d8d"}
 COLOURS |= zip(LLAMA_CPP, ("#f1c21b", "#e08a00", "#a35200"))
 COLOURS |= zip(RUNTIMES, ("#24a148", "#8a3ffc"))
-NAMES = {OURS: "vllm-spyre-distro", NO_DRAFTS: "with no drafts", INT8: "in int8", IBM: "IBM's plugin"}
-NAMES |= {OFFLINE: "through LLM"}
+NAMES = {OURS: "ours, by default", NO_DRAFTS: "ours, with no drafts", INT8: "ours, in int8", IBM: "IBM's plugin"}
+NAMES |= {OFFLINE: "ours, through LLM"}
+ORDER = {server: place for place, server in enumerate(SERVERS)}
 COLUMNS = 2
 
 
 def panel(axes: Axes, runs: list[Run]) -> None:
     suite, headline = SUITES[runs[0].suite], next(iter(runs[0].figures))
     workloads = [name for name in suite.workloads if any(run.workload == name for run in runs)]
-    servers = grouped(sorted(runs, key=lambda run: (not run.server.startswith(OURS), run.server)), "server")
+    servers = grouped(
+        sorted(runs, key=lambda run: (not run.server.startswith(OURS), ORDER.get(run.server, 0))), "server"
+    )
     width = 0.8 / len(servers)
     for i, ((server,), own) in enumerate(servers.items()):
         groups = grouped(own, "workload")
