@@ -26,8 +26,10 @@ def release(settings: Settings) -> None:
     (settings.out / "cosign.pub").write_text(output("cosign", "public-key", f"--key={settings.key}"))
 
     lists = {image: _build(image, settings.arches, commit) for image in settings.images}
+    signed = {}
     for image, repository in repositories.items():
-        pinned = f"{repository}@{_push(lists[image], f'{repository}:git-{commit}', settings.out)}"
+        signed[image] = _push(lists[image], f"{repository}:git-{commit}", settings.out)
+        pinned = f"{repository}@{signed[image]}"
         run("cosign", "sign", f"--key={settings.key}", *UNLOGGED, "--recursive", pinned)
         _attach_sboms(image, pinned, commit, settings)
         manifests = output(sys.executable, "-m", "manifests.deploy", "render", IMAGE=pinned, OVERLAY=image.overlay)
@@ -35,7 +37,7 @@ def release(settings: Settings) -> None:
         (settings.out / f"{image.name}.image").write_text(f"{pinned}\n")
     for image, repository in repositories.items():
         digest = _push(lists[image], f"{repository}:{number}", settings.out)
-        if f"{repository}@{digest}\n" != (settings.out / f"{image.name}.image").read_text():
+        if digest != signed[image]:
             raise Stop(f"{repository}:{number} is {digest}, which is not what was signed. Remove that tag.")
         print(f"Released {repository}:{number}@{digest}")
 
