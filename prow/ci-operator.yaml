@@ -9,9 +9,12 @@ images:
     to: vllm-spyre
   - dockerfile_path: prow/Containerfile
     to: vllm-spyre-tests
+  - dockerfile_path: prow/Containerfile.arch
+    to: vllm-spyre-emulators
 promotion:
   to:
   - excluded_images:
+    - vllm-spyre-emulators
     - vllm-spyre-tests
     namespace: ORG
     tag: latest
@@ -110,6 +113,11 @@ tests:
           ci-operator.openshift.io/shm: 2G
           cpu: "4"
           memory: 8Gi
+- as: arch
+  commands: make test-arch ARCH=s390x && make test-arch ARCH=ppc64le
+  container:
+    from: vllm-spyre-emulators
+  cron: 17 5 * * 0
 zz_generated_metadata:
   branch: main
   org: ORG

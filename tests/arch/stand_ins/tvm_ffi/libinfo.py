@@ -1,0 +1,2 @@
+def load_lib_module(*_, **__):
+    pass
