@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-# The ibm-fms paged attention is tested from the floor up, and fms-model-optimizer caps torch at the ceiling.
+# What vLLM, ibm-fms and fms-model-optimizer all take. `make sync` moves it.
 FLOOR, CEILING = (2, 11), (2, 13)
 IBM_VERSION = "2.11.0"  # what IBM's own image installs over this base
 
@@ -48,8 +48,9 @@ def choose() -> None:
         return
     found = f"torch {version}" if version else "no torch"
     supported = " to ".join(f"{major}.{minor}" for major, minor in (FLOOR, CEILING))
-    print(f"The base image has {found}, and we need {supported}. Installing torch {IBM_VERSION}.", file=sys.stderr)
-    print(IBM_VERSION)
+    chosen = IBM_VERSION if fits(IBM_VERSION) else "{}.{}.0".format(*FLOOR)
+    print(f"The base image has {found}, and we need {supported}. Installing torch {chosen}.", file=sys.stderr)
+    print(chosen)
 
 
 def check() -> None:

@@ -31,7 +31,7 @@ def vllm_files(requirement, fix, core):
         "vllm/core.py": core,
         "vllm/fix.py": fix + "\n",
         "requirements/common.txt": requirement + "  # a reason\n",
-        "requirements/cpu.txt": "-r common.txt\ntorch==9.0\n",
+        "requirements/cpu.txt": f"-r common.txt\ntorch=={'2.12.0' if requirement.endswith('3') else '9.0'}\n",
         "setup.py": SETUP,
     }
 
@@ -82,6 +82,9 @@ def project(tmp_path, index, write, commit, copy_tools, patch):
         "Makefile": f"BIN := {Path(sys.executable).parent}\ninstall:\ninclude tools/upgrade.mk\n",
         "Dockerfile.ubi": "".join(f"ARG {line}\n" for line in pin.split()),
         "README.md": "Built on vLLM 1.1.0.\n",
+        "docs/build.md": "vLLM 1.1.0 keeps a torch if that is 2.11 to 2.13.\n",
+        "container/base_torch.py": "FLOOR, CEILING = (2, 11), (2, 13)\n",
+        "requirements/vllm.txt": f"vllm==1.1.0 --hash=sha256:{sha256}\n",
         "pyproject.toml": '[project]\ndependencies = ["vllm>=1.0.0,<1.2"]\n',
         "patches/0001-fix.patch": patch("vllm/fix.py", "BUG = 1", "BUG = 0"),
         "requirements/pins.env": pin + "VLLM_LOWER_BOUND=1.0.0\nTORCH_VERSION=2.13.0\n",
@@ -111,6 +114,9 @@ def test_a_round_trip_leaves_no_diff(project, write):
     assert "no longer needed" not in down.stdout
     for name, words in {
         "README.md": "vLLM 1.0.0.",
+        "docs/build.md": "vLLM 1.0.0 keeps a torch if that is 2.11 to 2.12.",
+        "container/base_torch.py": "(2, 11), (2, 12)",
+        "requirements/vllm.txt": "vllm==1.0.0 --hash",
         "Dockerfile.ubi": "ARG VLLM_VERSION=1.0.0",
         "pyproject.toml": "vllm>=1.0.0,<1.1",
         "requirements/lock.txt": "shared==2",

@@ -2,8 +2,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
-from tools.upgrade import Stop, pins, source
+from tools.upgrade import Stop, card_torch, pins, source
 
 ROOT = Path(__file__).resolve().parents[2]
 OLD = pins.Pins("1.1.0", "aa", "1.0.0", "2.13.0")
@@ -44,3 +45,13 @@ def test_a_write_that_fails_halfway_is_undone(tmp_path, write):
     with pytest.raises(FileNotFoundError):
         pins.write(tmp_path, {"edited": "new", "deleted": None, "missing": "new"})
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"edited": "old", "deleted": "old"}
+
+
+def test_the_torch_for_a_hermetic_build_is_the_pinned_one():
+    assert f"torch=={pins.read(ROOT).torch}+cpu " in (ROOT / "requirements/torch.txt").read_text()
+
+
+def test_the_cards_torch_range_is_what_every_package_allows():
+    assert card_torch.minors([SpecifierSet(">=2.12"), SpecifierSet("<2.15")], "torch==2.16.0+cpu") == (12, 14)
+    with pytest.raises(Stop, match="No torch"):
+        card_torch.minors([SpecifierSet("<2.11")], "torch==2.16.0")

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from . import Stop, dependencies, pins, report, say, seams, source, stage
+from . import Stop, card_torch, dependencies, pins, report, say, seams, source, stage
 from .report import Finding, broken
 from .typecheck import installed
 
@@ -59,6 +59,7 @@ def run_sync(given: argparse.Namespace, work: Path) -> bool:
     new = replace(old, version=wanted, sha256=staged.candidate.sha256, lower_bound=lower)
     absorbed = {finding.subject: None for finding in findings if finding.text == source.ABSORBED}
     edits = {**pins.edits(ROOT, new), **staged.edits(ROOT), **absorbed}
+    edits |= card_torch.edits(ROOT, staged, edits)
     save(pins.pull_request(old, new, edits, text), given.out / "pull-request.md")
     pins.write(ROOT, edits)
     return True

@@ -53,7 +53,7 @@ def lock_changes(root: Path, staged: Stage) -> Iterator[Finding]:
 
 def build_overlay(root: Path, staged: Stage) -> Path:
     """The candidate's wheel, and the packages in which its lock differs. Put first on the path, it hides ours."""
-    folder, changes, current = staged.folder / "overlay", staged.folder / "changes.txt", locked(root / LOCK)
+    folder, changes, current = staged.overlay, staged.folder / "changes.txt", locked(root / LOCK)
     changes.write_text("".join(entry for line, entry in locked(staged.folder / LOCK).items() if line not in current))
     for wanted in (["--require-hashes", f"--requirement={changes}"], [str(staged.wheel())]):
         run(*UV_INSTALL, f"--python={sys.executable}", f"--target={folder}", *wanted)
@@ -65,14 +65,23 @@ def floor(allowed: SpecifierSet) -> Version:
     return max(bounds, default=Version("0"))
 
 
-def torch_floor(staged: Stage, overlay: Path, torch: str) -> Iterator[Finding]:
-    """torch is outside the lock, so no resolver has checked it."""
+def torch_ranges(overlay: Path) -> dict[str, SpecifierSet]:
+    """What each package of the candidate's environment allows."""
     packages = {package.name: package for package in reversed([*distributions(path=[str(overlay), *sys.path])])}
-    ranges = {
+    return {
         name: Requirement(needs["torch"]).specifier
         for name, package in sorted(packages.items())
         if "torch" in (needs := declared(package))
     }
+
+
+def upstream_torch(staged: Stage) -> str | None:
+    return listed(staged.candidate.folder / "requirements/cpu.txt").get("torch")
+
+
+def torch_floor(staged: Stage, overlay: Path, torch: str) -> Iterator[Finding]:
+    """torch is outside the lock, so no resolver has checked it."""
+    ranges = torch_ranges(overlay)
     for name, allowed in ranges.items():
         if not allowed.contains(torch):
             yield Finding(Level.BREAK, "torch", f"{name} needs `torch{allowed}`, and we pin {torch}.")
@@ -80,7 +89,7 @@ def torch_floor(staged: Stage, overlay: Path, torch: str) -> Iterator[Finding]:
     if ranges:
         highest = max(ranges, key=lambda name: floor(ranges[name]))
         text += f" The highest declared floor is {floor(ranges[highest])}, from {highest}."
-    if upstream := listed(staged.candidate.folder / "requirements/cpu.txt").get("torch"):
+    if upstream := upstream_torch(staged):
         text += f" Upstream builds and tests with `{upstream}`."
     yield Finding(Level.NOTE, "torch", text)
 

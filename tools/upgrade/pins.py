@@ -9,6 +9,7 @@ from packaging.version import Version
 from . import Stop, run
 
 FILE = "requirements/pins.env"
+ARCHIVE = "requirements/vllm.txt"  # for Konflux, which reads only pip's files
 Edits = dict[str, str | None]  # by path from the root; None deletes
 
 
@@ -43,6 +44,8 @@ def assigned(text: str, pins: Pins) -> str:
 def moved(name: str, text: str, old: Pins, new: Pins) -> str:
     if name == "pyproject.toml":
         return re.sub(r'"vllm>=[^"]*"', f'"vllm{new.window}"', text)
+    if name == ARCHIVE:
+        return re.sub(r"^vllm==.*", f"vllm=={new.version} --hash=sha256:{new.sha256}", text, flags=re.MULTILINE)
     if name.endswith(".md"):
         return re.sub(rf"(vLLM\s){re.escape(old.version)}(?!\.?\w)", rf"\g<1>{new.version}", text)
     return assigned(text, new)
@@ -50,7 +53,7 @@ def moved(name: str, text: str, old: Pins, new: Pins) -> str:
 
 def edits(root: Path, new: Pins) -> dict[str, str]:
     """The new text of each tracked file that disagrees with `new`. The changelog tells of the past, so it stays."""
-    patterns = [FILE, "pyproject.toml", "*Dockerfile*", "*Containerfile*", "*.md", ":!CHANGELOG.md"]
+    patterns = [FILE, ARCHIVE, "pyproject.toml", "*Dockerfile*", "*Containerfile*", "*.md", ":!CHANGELOG.md"]
     names = run("git", "ls-files", "-z", "--", *patterns, cwd=root).split("\0")
     old, texts = read(root), {name: (root / name).read_text() for name in names if (root / name).is_file()}
     return {name: changed for name, text in texts.items() if (changed := moved(name, text, old, new)) != text}

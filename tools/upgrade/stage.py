@@ -22,6 +22,11 @@ class Stage:
     folder: Path
     candidate: Candidate
 
+    @property
+    def overlay(self) -> Path:
+        """Where the check installs the candidate."""
+        return self.folder / "overlay"
+
     def step(self, *words: str | Path, python: str | Path = sys.executable) -> None:
         env = {"PYTHON": str(python), "PINS": str(self.folder / pins.FILE)}
         run(self.folder / "tools/install.sh", *words, env=env)
