@@ -3,7 +3,7 @@
 #   download cpu-torch|base-torch   fetch the locked dependencies into /wheels
 #   vllm-wheel                      build vLLM from its source archive
 #   plugin-wheel                    build the plugin
-#   environment cpu|spyre           install the dependencies and vLLM into /opt/vllm
+#   environment                     install the dependencies and vLLM into /opt/vllm
 #   plugin                          install the plugin there
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -34,23 +34,47 @@ compileall.compile_dir(
 PYTHON
 }
 
+install_compilers() {
+  command -v c++ >/dev/null && command -v cargo >/dev/null && return # BUILD_IMAGE is made for this
+  headers=$("$PYTHON" -c 'import sysconfig; print(f"python{sysconfig.get_python_version()}-devel")')
+  "$(command -v dnf || echo microdnf)" install -y gcc-c++ cargo "$headers" libjpeg-turbo-devel zlib-devel openssl-devel
+}
+
+# Each wheel gets the system libraries that it links. XGrammar finds libtvm_ffi in another package.
+compile_sources() {
+  "$PYTHON" -m pip wheel --no-deps --wheel-dir "$work/compiled" /wheels/*.tar.gz
+  install_downloaded auditwheel patchelf
+  PATH=$venv/bin:$PATH auditwheel repair --exclude 'libtvm_ffi*' --wheel-dir /wheels/built "$work"/compiled/*.whl
+}
+
 step_download() {
   for pin in "VLLM_VERSION=$VLLM_VERSION" "VLLM_SHA256=$VLLM_SHA256"; do
     tr -d '\r' <"$root/requirements/pins.env" | grep -qxF "$pin" ||
       { echo "The build argument $pin differs from requirements/pins.env. Run: make sync" >&2 && return 1; }
   done
   make_venv
+  export WITHOUT=""
   if [ "$1" = cpu-torch ]; then
+    WITHOUT="fms-model-optimizer torchao pandas pkginfo tzdata" # only a card needs them, for FP8
     "$install" torch /wheels
   else
     replacement=$("$PYTHON" "$root/container/base_torch.py" choose)
     [ -z "$replacement" ] || "$install" torch /wheels "$replacement"
   fi
+  compiled=()
+  for package in $("$install" no-wheel); do
+    if [ -z "${COMPILE_ALL:-}" ] && tr -d '\r' <"$root/requirements/optional.txt" | grep -xF "$package" >/dev/null; then
+      echo "Leaving out $package, which has no wheel here. COMPILE_ALL=1 compiles it."
+      WITHOUT+=" $package"
+    elif [[ " $WITHOUT " != *" $package "* ]]; then
+      compiled+=("$package")
+    fi
+  done
+  mkdir -p /wheels/built
+  [ ${#compiled[@]} = 0 ] || install_compilers
   "$install" list runtime build >"$work/locked.txt"
-  pip download --no-deps --require-hashes -r "$work/locked.txt" --dest /wheels
-  mkdir /wheels/built
-  # Where PyPI has no wheel for this processor, the compiler of this stage makes one.
-  find /wheels -name '*.tar.gz' -print0 | xargs -0r "$PYTHON" -m pip wheel --no-deps --wheel-dir /wheels/built
+  pip download --no-deps --require-hashes -r "$work/locked.txt" --dest /wheels "${compiled[@]/#/--no-binary=}"
+  [ ${#compiled[@]} = 0 ] || compile_sources
   # A wheel made here has no hash in the lock; what went into it was checked above.
   for section in runtime build; do
     "$install" list "$section" | sed -e '/--hash/d' -e 's/ *\\$//' >"/wheels/built/$section.txt"
@@ -75,7 +99,7 @@ step_environment() {
   make_venv
   mapfile -t torch < <(find /wheels -name 'torch-*.whl')
   install_downloaded --no-deps -r /wheels/built/runtime.txt /wheels/built/vllm-*.whl "${torch[@]}"
-  "$venv/share/trim.sh" "$1"
+  "$venv/share/trim.sh"
   compile_bytecode .
   mkdir -p /licenses
   cp "$venv"/lib/python*/site-packages/vllm-*.dist-info/licenses/LICENSE /licenses/vllm.txt

@@ -24,7 +24,7 @@ else
     *) lend_folder "$PIP_FIND_LINKS" ;;
   esac
 fi
-for name in BASE_IMAGE BUILD_IMAGE; do
+for name in BASE_IMAGE BUILD_IMAGE COMPILE_ALL; do
   [ -z "${!name:-}" ] || options+=(--build-arg "$name")
 done
 commit=$(git describe --always --dirty --abbrev=40 --exclude '*' 2>/dev/null) && options+=(--build-arg "COMMIT=$commit")

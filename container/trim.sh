@@ -1,11 +1,8 @@
 #!/usr/bin/env bash
-# Remove from the image's environment what no served path uses: trim.sh cpu|spyre
+# Remove from the image's environment what no served path uses.
 # OpenCV stays, since mistral-common resizes images with it. So does grpc, for tracing.
 set -euo pipefail
 cd /opt/vllm/lib/python*/site-packages
-
-# Only a card needs these, for FP8.
-[ "$1" = spyre ] || /opt/vllm/bin/pip uninstall --quiet --yes fms-model-optimizer torchao pandas pkginfo tzdata
 
 rm -rf torch/test torch/include torch/lib/lib*test*.so
 [ ! -d torch/bin ] || find torch/bin -type f ! -name torch_shm_manager -delete

@@ -2,7 +2,8 @@
 # Installation steps for the Makefile and the images. Each acts on the environment of $PYTHON.
 #   locked SECTION...       packages from requirements/lock.txt (runtime, build, dev)
 #   hashed FILE             packages from another lock
-#   list SECTION...         print those entries of the lock
+#   list SECTION...         print those entries of the lock, but for the packages in $WITHOUT
+#   no-wheel                print the locked packages that have no wheel for this processor
 #   torch [DIR [VERSION]]   torch, in a CPU build if one is in reach; with DIR, only download that build there
 #   vllm-source DIR [KEEP]  unpack the hash-checked vLLM archive into DIR, and leave the archive in KEEP
 #   vllm-wheel SOURCE OUT   apply patches/ to SOURCE and build its wheel into OUT
@@ -22,9 +23,14 @@ building_vllm() { VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=$VLLM_VERSION C
 
 step_list() {
   for section; do
-    awk -v wanted="# [$section]" '/^# \[/ { on = ($0 == wanted) } on' "$root/requirements/lock.txt"
+    awk -F == -v wanted="# [$section]" -v without=" ${WITHOUT:-} " '
+      /^# \[/ { on = ($0 == wanted) }
+      /^[^ ]/ { left_out = index(without, " " $1 " ") }
+      on && !left_out' "$root/requirements/lock.txt"
   done
 }
+
+step_no-wheel() { sed -n "s/^# No wheel on $(uname -m)://p" "$root/requirements/lock.txt" | xargs -rn1; }
 
 # ibm-fms and fms-model-optimizer are pure Python and declare a cap of 3.12. The tests guard them above it.
 step_hashed() { pip install --no-deps --no-compile --require-hashes --ignore-requires-python -r "$1"; }
@@ -36,7 +42,9 @@ step_locked() {
 
 # The default index has only CUDA builds for x86 Linux, and no "+cpu" build. A mirror or a folder may have one.
 cpu_torch() {
-  pip "$@" --no-deps "torch==$TORCH_VERSION+cpu" 2>"$work/torch.log" ||
+  local build=+cpu
+  case $(uname -m) in ppc64le | s390x) build= ;; esac # there is no other, and vendors name it as they like
+  pip "$@" --no-deps "torch==$TORCH_VERSION$build" 2>"$work/torch.log" ||
     pip "$@" --no-deps --index-url https://download.pytorch.org/whl/cpu "torch==$TORCH_VERSION" 2>>"$work/torch.log"
 }
 

@@ -7,23 +7,44 @@ import re
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
+
+import wheels
 
 REQUIREMENTS = Path(__file__).resolve().parents[1] / "requirements"
 LOCK = REQUIREMENTS / "lock.txt"
 HEADER = "# Made by `make lock`. tools/install.sh installs it by section; each section needs those above it.\n"
 
 
-def resolve(inputs: list[Path], preferred: str, *options: str) -> list[str]:
-    """Return one entry, hashes included, for each pinned package."""
+def compile_to(output: Path, *words: str | Path) -> str:
+    command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--universal", "--python-version=3.11"]
+    subprocess.run([*command, f"--output-file={output}", *words], check=True, stdout=subprocess.DEVNULL)
+    return output.read_text()
+
+
+def resolve(inputs: list[Path], preferred: str) -> list[str]:
+    """Return one entry, hashes included, for each pinned package. Konflux would prefetch even those for Windows."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "lock.txt")
         output.write_text(preferred)
-        command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--universal", "--python-version=3.11"]
-        command += ["--generate-hashes", "--no-header", "--no-annotate", f"--output-file={output}"]
-        command += [f"--overrides={REQUIREMENTS / 'overrides.txt'}", f"--excludes={REQUIREMENTS / 'excludes.txt'}"]
-        subprocess.run([*command, *options, *map(str, inputs)], check=True, stdout=subprocess.DEVNULL)
-        return re.findall(r"^\w.*\n(?: +--hash.*\n)*", output.read_text(), re.MULTILINE)
+        options = ["--generate-hashes", "--no-header", "--no-annotate"]
+        options += [f"--overrides={REQUIREMENTS / 'overrides.txt'}", f"--excludes={REQUIREMENTS / 'excludes.txt'}"]
+        entries = re.findall(r"^\w.*\n(?: +--hash.*\n)*", compile_to(output, *options, *inputs), re.MULTILINE)
+    return [entry for entry in entries if wheels.applies_on_linux(marker(entry))]
+
+
+def without_wheels(locked: str) -> str:
+    """For each processor, a line that names what the images must compile."""
+    with tempfile.TemporaryDirectory() as folder:
+        (pins := Path(folder, "pins.txt")).write_text(locked)
+        packages = tomllib.loads(compile_to(Path(folder, "pylock.toml"), "--no-deps", pins)).get("packages", [])
+    lines = [["# No wheel on", f"{machine}:", *wheels.to_compile(packages, machine)] for machine in wheels.MACHINES]
+    return "".join(" ".join(words) + "\n" for words in lines)
+
+
+def marker(entry: str) -> str:
+    return entry.splitlines()[0].partition(";")[2].strip(" \\")
 
 
 def name(entry: str) -> str:
@@ -37,12 +58,12 @@ def main(source: Path) -> None:
         "dev": [REQUIREMENTS / "dev.in"],
     }
     entries = resolve([path for paths in sections.values() for path in paths], LOCK.read_text())
-    pinned, text = "".join(entries), HEADER
+    pinned, texts = "".join(entries), {}
     for section, inputs in sections.items():
         wanted = {name(entry) for entry in resolve(inputs, pinned)}
-        text += f"\n# [{section}]\n" + "".join(entry for entry in entries if name(entry) in wanted)
+        texts[section] = f"\n# [{section}]\n" + "".join(entry for entry in entries if name(entry) in wanted)
         entries = [entry for entry in entries if name(entry) not in wanted]
-    LOCK.write_text(text)
+    LOCK.write_text(HEADER + without_wheels(texts["runtime"] + texts["build"]) + "".join(texts.values()))
 
 
 if __name__ == "__main__":

@@ -11,4 +11,4 @@ release: ## Build, push and sign the images, and write manifests pinned to them 
 	@"$(LIGHT_PYTHON)" -m tools.release publish
 
 test-release: install ## Release to a registry on loopback with a throwaway key, then verify, pull and serve
-	$(BIN)/pytest -v --timeout 0 tests/image/check_release.py
+	$(BIN)/pytest -v --timeout 0 --numprocesses 2 --dist loadfile tests/image/check_release.py tests/image/check_compiling.py

@@ -1,5 +1,6 @@
 """`make test-image`: what the two container files build, and when they refuse to."""
 
+import hashlib
 import json
 import tomllib
 
@@ -111,6 +112,8 @@ def test_a_pin_that_differs_fails_the_build(file):
 def test_a_build_from_a_prefetched_folder_has_no_network_and_gives_the_same_wheels(tmp_path):
     stand_ins()
     run("make", "prefetch", f"PREFETCH={tmp_path}", **BASES["Dockerfile.ubi"])
+    locked = "".join((ROOT / f"requirements/{name}.txt").read_text() for name in ("lock", "vllm", "torch"))
+    assert not [file.name for file in tmp_path.iterdir() if hashlib.sha256(file.read_bytes()).hexdigest() not in locked]
     # Without layers, no cache can answer for the folder.
     tag = f"{STAND_IN}:offline"
     assert "Using cache" not in build("Dockerfile.ubi", "--layers=false", f"--tag={tag}", PREFETCH=tmp_path).stdout
