@@ -24,7 +24,10 @@ PATTERNS = {
     "DOWNLOAD_IMAGE": (IMAGE, "an image of KServe's storage initializer"),
     "DOWNLOAD_NO_PROXY": (r"[\w.,:/* \[\]-]+", "a list of hosts, with commas"),
     "DOWNLOAD_PROXY": (r"(?i)https?://\S+", "an address such as http://proxy.example.com:3128"),
-    "IMAGE": (IMAGE, "an image that the cluster can pull, such as quay.io/you/vllm-spyre:0.1.0, in lower case"),
+    "IMAGE": (
+        IMAGE,
+        "an image that the cluster can pull, such as quay.io/you/vllm-spyre:0.1.0 or ...@sha256:HASH, in lower case",
+    ),
     "MEMORY": SIZE,
     "NAME": (r"[a-z]([-a-z0-9]{0,49}[a-z0-9])?", "up to 51 letters, digits and dashes, with a letter first"),
     "NAMESPACE": (r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name: up to 63 letters, digits and dashes"),

@@ -116,6 +116,14 @@ def test_the_image_is_pulled_by_digest_and_serves(pinned, folder):
         assert "test_chat" in smoke(url, folder, SMOKE_BACKEND="eager", SMOKE_CHUNK=CHUNK)[0]
 
 
+def test_a_mirror_keeps_the_digest(pinned, tmp_path):
+    copy = ["skopeo", "copy", "--all", "--preserve-digests", "--src-tls-verify=false", "--dest-tls-verify=false"]
+    mirror = f"{HOST}/mirror/vllm-spyre-cpu"
+    run(*copy, f"docker://{pinned}", f"dir:{tmp_path}/saved")
+    run(*copy, f"dir:{tmp_path}/saved", f"docker://{mirror}:{VERSION}")
+    assert own_image(pinned.replace(REPOSITORY, mirror)) == own_image(pinned)
+
+
 def test_a_changed_image_does_not_verify(pinned, folder, tmp_path):
     tag = f"{REPOSITORY}:{VERSION}"
     run("podman", "build", "--file=-", "--tag=localhost/changed", tmp_path, stdin=f"FROM {pinned}\nENV CHANGED=1\n")

@@ -23,7 +23,10 @@ def release(settings: Settings) -> None:
     for repository in repositories.values():
         _require_new(f"{repository}:{number}")
     settings.out.mkdir(parents=True, exist_ok=True)
-    (settings.out / "cosign.pub").write_text(output("cosign", "public-key", f"--key={settings.key}"))
+    try:
+        (settings.out / "cosign.pub").write_text(output("cosign", "public-key", f"--key={settings.key}"))
+    except Stop:
+        raise Stop("cosign cannot open COSIGN_KEY. Check the key and its password.") from None
 
     lists = {image: _build(image, settings.arches, commit) for image in settings.images}
     signed = {}
@@ -54,9 +57,9 @@ def _require_ready() -> None:
 def _require_new(tag: str) -> None:
     done = subprocess.run(["podman", "manifest", "inspect", tag], capture_output=True, text=True)
     if done.returncode == 0:
-        raise Stop(f"{tag} exists already. Run: make version VERSION=")
+        raise Stop(f"{tag} exists already. Run: make version VERSION=X.Y.Z")
     if not re.search(ABSENT, done.stderr):
-        raise Stop(f"{tag} may exist already: {done.stderr.strip()}")
+        raise Stop(f"The registry did not say whether it has {tag} already: {done.stderr.strip()}")
 
 
 def _local(image: Image, commit: str, arch: str = "list") -> str:

@@ -49,7 +49,7 @@ def _key(environ: Mapping[str, str]) -> str:
     if "://" in key:  # in a key service
         return key
     if "\n" in key or not Path(key).expanduser().is_file():  # it may be the key itself, so it is not shown
-        raise Stop("Set COSIGN_KEY= to a private key's file or KMS address. `cosign generate-key-pair` makes one.")
+        raise Stop("COSIGN_KEY names no file and no KMS address. `cosign generate-key-pair` makes a private key.")
     return str(Path(key).expanduser().resolve())
 
 

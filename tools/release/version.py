@@ -20,7 +20,7 @@ def newest_entry(root: Path) -> str:
 def require_agreement(root: Path) -> None:
     version = read(root)
     if (entry := newest_entry(root)) != version:
-        raise Stop(f"The changelog's newest entry is {entry}, and the version is {version}. Run: make version VERSION=")
+        raise Stop(f"The changelog's newest entry is {entry}, not {version}. Run: make version VERSION=X.Y.Z")
     for name in CONTAINER_FILES:
         if f"ARG VERSION={version}" not in (root / name).read_text().splitlines():
             raise Stop(f"ARG VERSION in {name} is not {version}, as in pyproject.toml.")

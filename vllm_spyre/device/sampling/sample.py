@@ -22,7 +22,8 @@ class Rule(NamedTuple):
     position: int
 
     def uniform(self, attempt: int) -> float:
-        digest = hashlib.blake2b(struct.pack("<qqq", self.seed, self.position, attempt), digest_size=8).digest()
+        key = struct.pack("<qqq", self.seed, self.position, attempt)
+        digest = hashlib.blake2b(key, digest_size=8, usedforsecurity=False).digest()  # or FIPS mode may refuse it
         return (int.from_bytes(digest) >> 11) / 2**53
 
 
