@@ -24,7 +24,8 @@ def card(cards=1, fp8=False, text=GRANITE_8B, **asked):
     return limits.max_model_len, limits.max_num_seqs, limits.blocks, limits.max_batch_context
 
 
-def test_a_known_model_gets_a_known_setup():
+def test_a_known_model_gets_a_known_setup(monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")  # IBM Z has no profile for Mistral
     assert card() == (8192, 4, 516, 32768)
     assert card(max_model_len=3072) == card(max_num_seqs=16) == card(fp8=True) == (3072, 16, 784, 49152)
     mistral = {"model_type": "mistral", "num_hidden_layers": 40, "hidden_size": 5120, "vocab_size": 131072}
