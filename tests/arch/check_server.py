@@ -1,26 +1,21 @@
 """`make test-arch`: whole servers on the emulated processor, with their clients on this one."""
 
 import os
-from contextlib import contextmanager
 from pathlib import Path
 
 import openai
 import pytest
 
 from tests.image.support import CHAT_MODEL, smoke
-from tests.support.servers import environment, eventually, launch
+from tests.support.servers import serve
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-@contextmanager
 def emulated(model, log):
     command = Path(os.environ["EMULATED"], "bin/vllm-spyre").absolute()
     flags = ["--structured-outputs-config.backend=xgrammar"]  # or the start would prepare llguidance
-    with launch(model, log, *flags, command=command, env=environment()) as server:
-        eventually(lambda: server.status() == 200 or server.process.poll() is not None, 1800)
-        assert server.process.poll() is None, log.read_text()[-4000:]
-        yield server
+    return serve(model, log, *flags, command=command, seconds=1800)
 
 
 @pytest.fixture(scope="module")

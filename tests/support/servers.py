@@ -14,6 +14,7 @@ import requests
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
+WAIT_SECONDS = 200
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Server:
         return psutil.Process(self.process.pid).children(recursive=True)
 
 
-def eventually(condition, seconds=200):
+def eventually(condition, seconds=WAIT_SECONDS):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -65,8 +66,8 @@ def launch(model, log, *flags, command="vllm-spyre", action=("serve",), env=None
 
 
 @contextmanager
-def serve(*arguments, **options):
+def serve(*arguments, seconds=WAIT_SECONDS, **options):
     with launch(*arguments, **options) as server:
-        eventually(lambda: server.status() == 200 or server.process.poll() is not None)
+        eventually(lambda: server.status() == 200 or server.process.poll() is not None, seconds)
         assert server.process.poll() is None, server.log.read_text()[-4000:]
         yield server
