@@ -16,16 +16,21 @@ install_compilers() {
 }
 
 # XGrammar is built against apache-tvm-ffi, and pandas against NumPy. pip would compile the newest of each for that.
-# Pinned, it takes the wheel that was just made, whose name sorts first.
+# Pinned, it takes the wheel that was offered, or just made: its name sorts first.
 pin_versions() {
-  for package; do "$install" entry "$package"; done | "$install" unhashed >"$work/pins.txt"
+  for package in apache-tvm-ffi numpy; do "$install" entry "$package"; done | "$install" unhashed >"$work/pins.txt"
   export PIP_CONSTRAINT=$work/pins.txt PIP_BUILD_CONSTRAINT=$work/pins.txt # before and since pip 25.3
 }
 
 compile() (
   case $1 in
+    grpcio) # Its own BoringSSL refuses Power and Z. Debug information would be most of the wheel.
+      export GRPC_PYTHON_BUILD_SYSTEM_OPENSSL=1 CPPFLAGS=-g0 ;;
     meteorjson) # It asks for Rust 1.95, for one hint to the optimizer. UBI 9.8 has 1.92, with that hint behind a flag.
       export MATURIN_PEP517_ARGS=--ignore-rust-version RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zcrate-attr=feature(cold_path)' ;;
+    opencv-python-headless) # It pins an older NumPy to build against. vLLM needs few of its modules, and no download.
+      unset PIP_CONSTRAINT PIP_BUILD_CONSTRAINT
+      export CMAKE_ARGS='-DBUILD_LIST=imgproc,videoio,python3 -DWITH_IPP=OFF -DWITH_UNIFONT=OFF' ;;
     xgrammar) # It takes any warning for an error, and GCC 12 warns when it optimizes across files.
       export CXXFLAGS='-Wno-error -fno-lto' ;;
   esac
@@ -34,17 +39,18 @@ compile() (
     --find-links "$wheels" --wheel-dir "$work/wheel"
 )
 
-# The wheel gets the system libraries that it links, as the final image lacks them. libtvm_ffi is in another package.
+# The wheel gets the system libraries that it links, as the final image lacks them.
+# libtvm_ffi is in another package. OpenSSL stays the base's, which gets its updates and follows FIPS mode.
 add_libraries() {
   if "$PYTHON" -m zipfile --list "$1" | grep -F .so >/dev/null; then
-    auditwheel repair --exclude 'libtvm_ffi*' --wheel-dir "$wheels" "$1"
+    auditwheel repair --exclude 'libtvm_ffi*' --exclude 'libssl.*' --exclude 'libcrypto.*' --wheel-dir "$wheels" "$1"
   else
     cp "$1" "$wheels" # without libyaml, PyYAML is all Python, which auditwheel refuses
   fi
 }
 
 install_compilers
-pin_versions "${@:2}"
+pin_versions
 for package in "${@:2}"; do
   compile "$package"
   add_libraries "$work"/wheel/*.whl

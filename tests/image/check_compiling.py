@@ -1,12 +1,13 @@
-"""`make test-release`: the build as it goes on Power and Z, where wheels are missing, forced on this processor."""
+"""`make test-compiling`: the build as it goes on Power and Z, where wheels are missing, forced on this processor."""
 
 import platform
 import re
 
 import pytest
 
-from tests.image import support
+from tests.image import served, support
 from tests.image.support import BASES, CHAT_MODEL, CHUNK, ROOT, SMALL, build, container, output, run, smoke
+from tests.support import folders
 
 FILE, TAG = "Dockerfile.ubi", "localhost/vllm-spyre-cpu:compiled"
 LOCK = (ROOT / "requirements/lock.txt").read_text()
@@ -14,6 +15,7 @@ NO_WHEEL = set(" ".join(re.findall(r"^# No wheel on \w+:(.*)", LOCK, re.M)).spli
 OPTIONAL = {line for line in (ROOT / "requirements/optional.txt").read_text().splitlines() if line[0] != "#"}
 # These fetch crates or sources from outside the package index, so they keep their wheels here.
 FETCHING = {"llguidance", "oss-harmony", "pyzmq", "tiktoken"}
+OPTIONAL_AND_FETCHING = {"cryptography", "outlines-core", "sentencepiece"}
 CARD_ONLY = {"pandas"}
 LIST_PACKAGES = """
 import importlib.metadata, io, PIL.Image
@@ -74,8 +76,24 @@ def test_its_prefetched_wheels_build_it_again_with_no_network(clone, tmp_path):
     assert re.search(r"Compiling ijson, .*offered: 1\.0", done.stdout)
 
 
-def test_the_spyre_image_compiles_optional_packages_on_request(tmp_path):
-    packages, tag = {"httptools", "setproctitle"}, "localhost/vllm-spyre:compiled"
-    clone = clone_without_wheels(tmp_path / "clone", packages)
-    build("Containerfile.spyre", "--target=dependencies", f"--tag={tag}", cwd=clone, COMPILE_ALL=1)
-    assert compiled(inside(tag, "bash", "-c", "cd /wheels && sha256sum ./*.whl")) == packages
+def test_the_spyre_image_serves_fp8_with_its_own_pandas(tmp_path):
+    packages, tag = {"numpy", *CARD_ONLY}, "localhost/vllm-spyre:compiled"
+    support.build_with_card(tag, cwd=clone_without_wheels(tmp_path / "clone", packages))
+    assert compiled(wheel_hashes(tag)) == packages
+    served.assert_fp8_answers(tag, tmp_path)
+
+
+def test_optional_packages_compile_on_request_and_serve(tmp_path):
+    packages, tag = OPTIONAL - OPTIONAL_AND_FETCHING, f"{TAG}-all"
+    build(FILE, f"--tag={tag}", cwd=clone_without_wheels(tmp_path / "clone", packages), COMPILE_ALL=1)
+    assert compiled(wheel_hashes(tag)) == packages
+
+    # BoringSSL compiles here, but not on Power or Z.
+    libraries = inside(tag, "bash", "-c", "ldd /opt/vllm/lib/python*/site-packages/grpc/_cython/cygrpc*.so")
+    assert "libssl.so.3 => /" in libraries
+    served.assert_a_request_is_traced(tag, tmp_path)
+
+    tekken = tmp_path / "models/images/tekken"
+    tekken.mkdir(parents=True)
+    folders.mistral_small(tekken)
+    assert served.answered(tag, tmp_path / "models") == ["tekken"]

@@ -68,15 +68,20 @@ def build(file, *options, check=True, cwd=ROOT, **env):
     return run("container/image.sh", file, *options, check=check, cwd=cwd, **BASES[file] | env)
 
 
+def build_with_card(tag, **options):
+    """Build the Spyre image, and put the simulated card on top."""
+    build("Containerfile.spyre", "--tag", f"{tag}-no-card", **options)
+    layer = f"FROM {tag}-no-card\nCOPY torch_sendnn /usr/local/lib/python3.11/dist-packages/torch_sendnn\n"
+    run("podman", "build", "--layers", "--file=-", f"--tag={tag}", "tests/card", stdin=layer)
+
+
 @functools.cache
 def image(file):
     tag = TAGS[file]
     if file == "Dockerfile.ubi":
         build(file, "--tag", tag)
     else:
-        build(file, "--tag", f"{tag}-no-card")
-        layer = f"FROM {tag}-no-card\nCOPY torch_sendnn /usr/local/lib/python3.11/dist-packages/torch_sendnn\n"
-        run("podman", "build", "--layers", "--file=-", f"--tag={tag}", "tests/card", stdin=layer)
+        build_with_card(tag)
     return tag
 
 
