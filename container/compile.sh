@@ -4,6 +4,7 @@
 set -euo pipefail
 install=$(dirname "${BASH_SOURCE[0]}")/../tools/install.sh
 wheels=$1
+cores=$(nproc)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 PATH=$(dirname "$PYTHON"):$PATH
@@ -30,7 +31,7 @@ compile() (
       export MATURIN_PEP517_ARGS=--ignore-rust-version RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zcrate-attr=feature(cold_path)' ;;
     opencv-python-headless) # It pins an older NumPy to build against. vLLM needs few of its modules, and no download.
       unset PIP_CONSTRAINT PIP_BUILD_CONSTRAINT
-      export CMAKE_ARGS='-DBUILD_LIST=imgproc,videoio,python3 -DWITH_IPP=OFF -DWITH_UNIFONT=OFF' ;;
+      export CMAKE_ARGS='-DBUILD_LIST=imgproc,videoio,python3 -DWITH_IPP=OFF' MAKEFLAGS=-j$cores ;;
     xgrammar) # It takes any warning for an error, and GCC 12 warns when it optimizes across files.
       export CXXFLAGS='-Wno-error -fno-lto' ;;
   esac
