@@ -29,9 +29,10 @@ compile() (
       export GRPC_PYTHON_BUILD_SYSTEM_OPENSSL=1 CPPFLAGS=-g0 ;;
     meteorjson) # It asks for Rust 1.95, for one hint to the optimizer. UBI 9.8 has 1.92, with that hint behind a flag.
       export MATURIN_PEP517_ARGS=--ignore-rust-version RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zcrate-attr=feature(cold_path)' ;;
-    opencv-python-headless) # It pins an older NumPy to build against. vLLM needs few of its modules, and no download.
-      unset PIP_CONSTRAINT PIP_BUILD_CONSTRAINT
-      export CMAKE_ARGS='-DBUILD_LIST=imgproc,videoio,python3 -DWITH_IPP=OFF' MAKEFLAGS=-j$cores ;;
+    opencv-python-headless)
+      unset PIP_CONSTRAINT PIP_BUILD_CONSTRAINT # it pins an older NumPy to build against
+      # It only resizes images here. vLLM imports `videoio`, and the wheel fails to install without `features`.
+      export CMAKE_ARGS='-DBUILD_LIST=features,videoio,python3 -DCPU_DISPATCH= -DWITH_IPP=OFF' MAKEFLAGS=-j$cores ;;
     xgrammar) # It takes any warning for an error, and GCC 12 warns when it optimizes across files.
       export CXXFLAGS='-Wno-error -fno-lto' ;;
   esac
