@@ -52,7 +52,7 @@ step_download() {
   make_venv
   export WITHOUT=""
   if [ "$1" = cpu-torch ]; then
-    WITHOUT="fms-model-optimizer torchao pandas pkginfo tzdata" # only a card needs them, for FP8
+    WITHOUT="fms-model-optimizer torchao" # only a card needs them, for FP8
     "$install" torch /wheels
   else
     replacement=$("$PYTHON" "$root/container/base_torch.py" choose)

@@ -16,11 +16,10 @@ install_compilers() {
     gcc-c++ cargo make cmake git-core "$headers" libjpeg-turbo-devel zlib-devel openssl-devel
 }
 
-# XGrammar is built against apache-tvm-ffi, and pandas against NumPy. pip would compile the newest of each for that.
-# Pinned, it takes the wheel that was offered, or just made: its name sorts first.
-pin_versions() {
-  for package in apache-tvm-ffi numpy; do "$install" entry "$package"; done | "$install" unhashed >"$work/pins.txt"
-  export PIP_CONSTRAINT=$work/pins.txt PIP_BUILD_CONSTRAINT=$work/pins.txt # before and since pip 25.3
+# pip would compile the newest version to build against. Pinned, it takes the wheel that was offered or just made.
+build_against() {
+  "$install" entry "$1" | "$install" unhashed >"$work/pin.txt"
+  export PIP_CONSTRAINT=$work/pin.txt PIP_BUILD_CONSTRAINT=$work/pin.txt # before and since pip 25.3
 }
 
 compile() (
@@ -29,12 +28,11 @@ compile() (
       export GRPC_PYTHON_BUILD_SYSTEM_OPENSSL=1 CPPFLAGS=-g0 ;;
     meteorjson) # It asks for Rust 1.95, for one hint to the optimizer. UBI 9.8 has 1.92, with that hint behind a flag.
       export MATURIN_PEP517_ARGS=--ignore-rust-version RUSTC_BOOTSTRAP=1 RUSTFLAGS='-Zcrate-attr=feature(cold_path)' ;;
-    opencv-python-headless)
-      unset PIP_CONSTRAINT PIP_BUILD_CONSTRAINT # it pins an older NumPy to build against
-      # It only resizes images here. vLLM imports `videoio`, and the wheel fails to install without `features`.
+    opencv-python-headless) # It only resizes images here. vLLM imports `videoio`, and the type stubs need `features`.
       export CMAKE_ARGS='-DBUILD_LIST=features,videoio,python3 -DCPU_DISPATCH= -DWITH_IPP=OFF' MAKEFLAGS=-j$cores ;;
     xgrammar) # It takes any warning for an error, and GCC 12 warns when it optimizes across files.
-      export CXXFLAGS='-Wno-error -fno-lto' ;;
+      export CXXFLAGS='-Wno-error -fno-lto'
+      build_against apache-tvm-ffi ;;
   esac
   "$install" entry "$1" >"$work/entry.txt"
   "$PYTHON" -m pip wheel --no-deps --no-binary "$1" --require-hashes -r "$work/entry.txt" \
@@ -52,7 +50,6 @@ add_libraries() {
 }
 
 install_compilers
-pin_versions
 for package in "${@:2}"; do
   compile "$package"
   add_libraries "$work"/wheel/*.whl

@@ -16,7 +16,6 @@ OPTIONAL = {line for line in (ROOT / "requirements/optional.txt").read_text().sp
 # These fetch crates or sources from outside the package index, so they keep their wheels here.
 FETCHING = {"llguidance", "oss-harmony", "pyzmq", "tiktoken"}
 OPTIONAL_AND_FETCHING = {"cryptography", "outlines-core", "sentencepiece"}
-CARD_ONLY = {"pandas"}
 LIST_PACKAGES = """
 import importlib.metadata, io, PIL.Image
 PIL.Image.new("RGB", (8, 8)).save(io.BytesIO(), "jpeg")  # it links a library that the final image lacks
@@ -53,7 +52,7 @@ def clone(tmp_path_factory):
 
 
 def test_it_compiles_what_it_needs_and_leaves_out_the_rest(clone):
-    assert compiled(wheel_hashes(TAG)) == NO_WHEEL - FETCHING - OPTIONAL - CARD_ONLY
+    assert compiled(wheel_hashes(TAG)) == NO_WHEEL - FETCHING - OPTIONAL
     assert not {*inside(TAG, "python", "-c", LIST_PACKAGES).split()} & OPTIONAL
 
 
@@ -76,8 +75,8 @@ def test_its_prefetched_wheels_build_it_again_with_no_network(clone, tmp_path):
     assert re.search(r"Compiling ijson, .*offered: 1\.0", done.stdout)
 
 
-def test_the_spyre_image_serves_fp8_with_its_own_pandas(tmp_path):
-    packages, tag = {"numpy", *CARD_ONLY}, "localhost/vllm-spyre:compiled"
+def test_the_spyre_image_compiles_too_and_serves_fp8(tmp_path):
+    packages, tag = {"msgspec", "psutil"}, "localhost/vllm-spyre:compiled"
     support.build_with_card(tag, cwd=clone_without_wheels(tmp_path / "clone", packages))
     assert compiled(wheel_hashes(tag)) == packages
     served.assert_fp8_answers(tag, tmp_path)

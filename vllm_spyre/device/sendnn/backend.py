@@ -27,7 +27,7 @@ from vllm_spyre.device.sendnn import compile_cache, environment, profiles, sizin
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
-FP8_INSTALL = "pip install --no-deps fms-model-optimizer==0.8.7 torchao==0.11.0 && pip install pandas pkginfo"
+FP8_INSTALL = "pip install --no-deps fms-model-optimizer==0.8.7 torchao==0.11.0"
 
 
 class Sendnn(Backend):
