@@ -42,13 +42,14 @@ take_offered_wheel() {
 
 offered_versions() { sed -n 's/.*(from versions: \(.*\))/\1/p' "$work/offered.log"; }
 
-is_optional() { [ -z "${COMPILE_ALL:-}" ] && tr -d '\r' <"$root/requirements/optional.txt" | grep -xF "$1" >/dev/null; }
+is_optional() { [ "${COMPILE_ALL:-}" != 1 ] && tr -d '\r' <"$root/requirements/optional.txt" | grep -xF "$1" >/dev/null; }
 
 step_download() {
   for pin in "VLLM_VERSION=$VLLM_VERSION" "VLLM_SHA256=$VLLM_SHA256"; do
     tr -d '\r' <"$root/requirements/pins.env" | grep -qxF "$pin" ||
       { echo "The build argument $pin differs from requirements/pins.env. Run: make sync" >&2 && return 1; }
   done
+  [[ ${COMPILE_ALL:-0} == [01] ]] || { echo "COMPILE_ALL is '$COMPILE_ALL'. Give 0 or 1." >&2 && return 1; }
   make_venv
   export WITHOUT=""
   if [ "$1" = cpu-torch ]; then

@@ -82,6 +82,15 @@ def test_the_spyre_image_compiles_too_and_serves_fp8(tmp_path):
     served.assert_fp8_answers(tag, tmp_path)
 
 
+def test_compile_all_is_0_or_1(tmp_path):
+    clone = clone_without_wheels(tmp_path / "clone", {"setproctitle"})
+    options = ["--target=dependencies", "--no-cache"]  # a cached step prints nothing
+    assert "Leaving out setproctitle" in build(FILE, *options, cwd=clone, COMPILE_ALL=0).stdout
+    done = build(FILE, *options, cwd=clone, check=False, COMPILE_ALL="no")
+    assert done.returncode
+    assert "COMPILE_ALL is 'no'. Give 0 or 1." in done.stdout
+
+
 def test_optional_packages_compile_on_request_and_serve(tmp_path):
     packages, tag = OPTIONAL - OPTIONAL_AND_FETCHING, f"{TAG}-all"
     build(FILE, f"--tag={tag}", cwd=clone_without_wheels(tmp_path / "clone", packages), COMPILE_ALL=1)
